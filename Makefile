@@ -1,0 +1,50 @@
+PYTHON ?= python3
+BIN := .venv/bin
+LOCK := requirements-dev.lock
+export PATH := $(CURDIR)/$(BIN):$(PATH)
+
+# With no trace of an account, `make run` uses the emulator. A partial account stays an error.
+ACCOUNT := $(AZURE_BATCH_ENDPOINT)$(AZURE_BATCH_ACCOUNT)$(AZURE_BATCH_ACCESS_KEY)
+
+.PHONY: run test lint format stubs lock
+
+run: .venv/.runtime  ## Serve; pass flags in ARGS
+	@exec $(BIN)/batchgate serve $(if $(ACCOUNT),,--emulator) $(ARGS)
+
+test: .venv/.dev  ## Run the tests; pass pytest's flags in ARGS
+	$(BIN)/pytest -n 2 $(ARGS)
+
+lint: .venv/.dev  ## Run every static check
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(BIN)/buf lint
+	$(BIN)/buf format --diff --exit-code
+	fresh=$$(mktemp -d) && trap 'rm -r "$$fresh"' EXIT && scripts/generate-stubs "$$fresh" && \
+	  diff -r -x __init__.py -x __pycache__ "$$fresh/batchgate/v1" clients/python/batchgate/v1
+
+format: .venv/.dev  ## Format the Python and the protos
+	$(BIN)/ruff check --fix-only
+	$(BIN)/ruff format
+	$(BIN)/buf format --write
+
+stubs: .venv/.dev  ## Generate the Python stubs from protos/
+	scripts/generate-stubs clients/python
+
+lock: $(BIN)/python  ## Pin the development environment to match pyproject.toml
+	$(BIN)/python -m pip install --quiet uv
+	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \
+	  --group dev --output-file $(LOCK) pyproject.toml
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("batchgate needs Python 3.11 or newer: make PYTHON=python3.11")'
+	$(PYTHON) -m venv .venv
+
+.venv/.runtime: pyproject.toml $(LOCK) | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --constraint $(LOCK) --editable .
+	@touch $@
+
+.venv/.dev: .venv/.runtime
+	$(BIN)/python -m pip install --quiet --requirement $(LOCK)
+	@touch $@

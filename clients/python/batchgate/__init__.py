@@ -1,0 +1,1 @@
+"""The Python client of batchgate. The generated stubs are in `batchgate.v1`."""

@@ -1,0 +1,1 @@
+"""The stubs generated from protos/batchgate/v1."""
