@@ -1,0 +1,80 @@
+"""What a command line would do. Nothing is ever run."""
+
+import re
+from dataclasses import dataclass
+from enum import Enum, auto
+
+from ..specs.base import Choice
+from ..ticks import from_seconds
+from . import timings
+
+_SLEEP = re.compile(r"\bsleep\s+(\d+(?:\.\d*)?|\.\d+|infinity)([smhd]?)\b")
+_EXIT = re.compile(r"\bexit\s+(?:/[bB]\s+)?(-?\d{1,10})\b")
+_SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
+
+
+class Result(Choice):
+    SUCCESS = "success"
+    FAILURE = "failure"
+
+
+class Failure(Enum):
+    EXIT_CODE = auto()
+    TERMINATED = auto()
+    TIMED_OUT = auto()
+
+
+@dataclass(frozen=True, slots=True)
+class Script:
+    duration: int | None  # None leaves it to the command line.
+    exit_code: int
+
+
+@dataclass(slots=True)
+class Attempts:
+    """The tries of one command: how many there were, and how the latest went."""
+
+    started: int | None = None
+    ended: int | None = None
+    exit_code: int | None = None
+    failure: Failure | None = None
+    retries: int = 0
+    last_retry: int | None = None
+
+    @property
+    def result(self) -> Result | None:
+        if self.ended is None:
+            return None
+        return Result.FAILURE if self.failure else Result.SUCCESS
+
+    def outcome(self, command_line: str, script: Script | None = None) -> tuple[int, int]:
+        """When the current try will end, and with what exit code."""
+        assert self.started is not None
+        duration = script.duration if script and script.duration is not None else _duration(command_line)
+        if self.retries:
+            duration = max(duration, timings.SHORTEST_RETRY)
+        return self.started + duration, script.exit_code if script else _exit_code(command_line)
+
+    def retry(self, now: int, limit: int) -> bool:
+        """Count one more try, if the limit allows it."""
+        if 0 <= limit <= self.retries:
+            return False
+        self.retries += 1
+        self.last_retry = now
+        return True
+
+    def end(self, now: int, exit_code: int | None, failure: Failure | None = None) -> None:
+        self.ended = now
+        self.exit_code = exit_code
+        self.failure = Failure.EXIT_CODE if exit_code else failure
+
+
+def _duration(command_line: str) -> int:
+    sleeps = [float(number) * _SECONDS[unit] for number, unit in _SLEEP.findall(command_line)]
+    return from_seconds(sum(sleeps)) if sleeps else timings.RUNNING
+
+
+def _exit_code(command_line: str) -> int:
+    """Wrapped to 32 signed bits, as Batch reports Windows' 3221225786 as -1073741510."""
+    match = _EXIT.search(command_line)
+    return (int(match[1]) + 2**31) % 2**32 - 2**31 if match else 0

@@ -1,0 +1,1 @@
+"""Batch's REST API over the model: one module per resource, holding its operations and its JSON."""

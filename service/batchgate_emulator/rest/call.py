@@ -1,0 +1,113 @@
+"""What an operation is given, what it returns, and how it is declared."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from ..errors import bad_property
+from ..model.account import Account
+from ..model.job import Job
+from ..model.node import Node
+from ..model.pool import Pool
+from ..model.resource import Resource
+from ..model.task import Task
+from ..specs.base import Spec, parse
+from ..specs.pool import VacateOption
+from ..ticks import SECOND, http_time
+
+Json = dict[str, Any]
+S = TypeVar("S", bound=Spec)
+
+LATEST_VERSION = "2026-10-01"
+VERSIONS = ("2024-02-01.19.0", "2024-07-01.20.0", "2025-06-01", LATEST_VERSION)
+
+_YEAR_ONE = 62_135_596_800 * SECOND  # An ETag is a time in .NET's ticks, which start there.
+
+
+@dataclass(frozen=True, slots=True)
+class Call:
+    """A request that is signed and whose query parameters are known. Their names are in lower case."""
+
+    account: Account
+    origin: str
+    path: str
+    raw_query: str
+    ids: Mapping[str, str]
+    query: Mapping[str, str]
+    body: bytes
+
+    @property
+    def latest(self) -> bool:
+        """Whether it speaks API 2026-10-01. All earlier versions get the shapes of 2025-06-01."""
+        return self.query["api-version"] >= LATEST_VERSION
+
+    @property
+    def url(self) -> str:
+        return self.origin + self.path
+
+    def parse(self, kind: type[S]) -> S:
+        return parse(self.body, kind)
+
+    def check_option(self, name: str, option: VacateOption) -> None:
+        if self.latest and option is VacateOption.RETAINED_DATA:
+            raise bad_property(name, f"{option} is not part of API {LATEST_VERSION}")
+
+    def pool(self) -> Pool:
+        return self.account.pools[self.ids["poolId"]]
+
+    def node(self) -> Node:
+        return self.pool().nodes[self.ids["nodeId"]]
+
+    def job(self) -> Job:
+        return self.account.jobs[self.ids["jobId"]]
+
+    def task(self) -> Task:
+        return self.job().tasks[self.ids["taskId"]]
+
+    def pool_url(self, pool: Pool) -> str:
+        return f"{self.origin}/pools/{pool.id}"
+
+    def node_url(self, node: Node) -> str:
+        return f"{self.origin}/pools/{node.pool.id}/nodes/{node.id}"
+
+    def job_url(self, job: Job) -> str:
+        return f"{self.origin}/jobs/{job.id}"
+
+    def task_url(self, task: Task) -> str:
+        return f"{self.origin}/jobs/{task.job.id}/tasks/{task.id}"
+
+
+@dataclass(frozen=True, slots=True)
+class Reply:
+    status: int
+    body: Json | None = None
+    headers: Mapping[str, str] = field(default_factory=dict)
+
+
+Handler = Callable[[Call], Reply]
+
+
+@dataclass(frozen=True, slots=True)
+class Operation:
+    """Its handler never awaits, so each request sees the model at one instant."""
+
+    method: str
+    path: str
+    handler: Handler
+    parameters: tuple[str, ...] = ()  # Besides api-version and timeout.
+
+    @property
+    def name(self) -> str:
+        return self.handler.__name__
+
+
+def etag(resource: Resource[Any]) -> str:
+    return f"0x{resource.revision + _YEAR_ONE:X}"
+
+
+def version_headers(resource: Resource[Any]) -> dict[str, str]:
+    return {"ETag": etag(resource), "Last-Modified": http_time(resource.modified)}
+
+
+def created(resource: Resource[Any], url: str) -> Reply:
+    return Reply(201, headers={**version_headers(resource), "Location": url, "DataServiceId": url})

@@ -1,0 +1,41 @@
+"""How a command went, as tasks and nodes both report it."""
+
+from ..model.script import Attempts, Failure
+from ..model.task import Task
+from ..ticks import iso_time
+from .call import Json
+from .view import present
+
+_FAILURES: dict[Failure | None, Json] = {
+    Failure.EXIT_CODE: {
+        "category": "UserError",
+        "code": "FailureExitCode",
+        "message": "The command's exit code was not zero",
+        "details": [{"name": "AdditionalErrorCode", "value": "FailureExitCode"}],
+    },
+    Failure.TERMINATED: {"category": "UserError", "code": "TaskEnded", "message": "The task was terminated"},
+    Failure.TIMED_OUT: {
+        "category": "UserError",
+        "code": "TaskEnded",
+        "message": "The task ran for longer than its maxWallClockTime",
+    },
+}
+
+
+def attempts_info(attempts: Attempts) -> Json:
+    return present(
+        {
+            "startTime": iso_time(attempts.started),
+            "endTime": iso_time(attempts.ended),
+            "exitCode": attempts.exit_code,
+            "failureInfo": _FAILURES.get(attempts.failure),
+            "result": attempts.result,
+            "retryCount": attempts.retries,
+            "lastRetryTime": iso_time(attempts.last_retry),
+        }
+    )
+
+
+def execution_info(task: Task) -> Json:
+    requeues = {"requeueCount": task.requeues, "lastRequeueTime": iso_time(task.last_requeue)}
+    return attempts_info(task.attempts) | present(requeues)

@@ -1,0 +1,124 @@
+"""Node operations."""
+
+from collections.abc import Callable
+from operator import attrgetter
+
+from msgspec.structs import replace
+
+from ..model.node import Node, NodeState
+from ..model.script import Result
+from ..specs.base import Choice
+from ..specs.pool import Reimage
+from ..ticks import iso_time
+from .call import Call, Json, Operation, Reply
+from .execution import attempts_info, execution_info
+from .filters import EQ, EQUALITY, ORDER, Property, integer, one_of, time
+from .view import PAGE, View, absent, attribute, time_of
+
+_AGENT_VERSION = "1.12.7"
+
+
+class StartTaskState(Choice):
+    RUNNING = "running"
+    COMPLETED = "completed"
+
+
+def _start_task_state(node: Node) -> StartTaskState | None:
+    if not node.start_task:
+        return None
+    return StartTaskState.COMPLETED if node.start_task.result else StartTaskState.RUNNING
+
+
+def _start_task_info(node: Node, _: Call) -> Json | None:
+    return {"state": _start_task_state(node), **attempts_info(node.start_task)} if node.start_task else None
+
+
+def _of_start_task(name: str) -> Callable[[Node], object]:
+    return lambda node: getattr(node.start_task, name) if node.start_task else None
+
+
+def _recent_tasks(node: Node, call: Call) -> list[Json] | None:
+    return [
+        {
+            "taskUrl": call.task_url(task),
+            "jobId": task.job.id,
+            "taskId": task.id,
+            "taskState": task.state,
+            "executionInfo": execution_info(task),
+        }
+        for task in node.recent_tasks
+    ] or None
+
+
+def _agent_info(node: Node, _: Call) -> Json | None:
+    return {"lastUpdateTime": iso_time(node.booted), "version": _AGENT_VERSION} if node.booted else None
+
+
+def _machine_info(node: Node, _: Call) -> Json:
+    image = node.pool.spec.virtual_machine_configuration.image_reference
+    return {"imageReference": replace(image, exact_version=image.version)}
+
+
+NODES = View[Node](
+    "nodes",
+    {
+        "id": attribute("id"),
+        "url": lambda node, call: call.node_url(node),
+        "state": attribute("state"),
+        "schedulingState": lambda node, _: "enabled",
+        "stateTransitionTime": time_of("since"),
+        "lastBootTime": time_of("booted"),
+        "allocationTime": time_of("allocated"),
+        "ipAddress": attribute("address"),
+        "affinityId": lambda node, _: f"TVM:{node.id}",
+        "vmSize": attribute("pool.vm_size"),
+        "totalTasksRun": attribute("tasks_run"),
+        "totalTasksSucceeded": attribute("tasks_succeeded"),
+        "runningTasksCount": lambda node, _: len(node.running),
+        "runningTaskSlotsCount": attribute("busy_slots"),
+        "recentTasks": _recent_tasks,
+        "startTask": lambda node, _: node.pool.spec.start_task if node.start_task else None,
+        "startTaskInfo": _start_task_info,
+        "isDedicated": attribute("dedicated"),
+        "nodeAgentInfo": _agent_info,
+        "virtualMachineInfo": _machine_info,
+        "errors": absent,
+        "endpointConfiguration": absent,
+        "ipv6Address": absent,
+        "publicIPAddress": absent,
+        "publicIPv6Address": absent,
+    },
+    {
+        "state": Property(one_of(NodeState), EQUALITY, attrgetter("state")),
+        "stateTransitionTime": Property(time, ORDER, attrgetter("since")),
+        "lastBootTime": Property(time, ORDER, attrgetter("booted")),
+        "allocationTime": Property(time, ORDER, attrgetter("allocated")),
+        "startTaskInfo/state": Property(one_of(StartTaskState), EQ, _start_task_state),
+        "startTaskInfo/result": Property(one_of(Result), EQUALITY, _of_start_task("result")),
+        "startTaskInfo/exitCode": Property(integer, ORDER, _of_start_task("exit_code")),
+        "startTaskInfo/startTime": Property(time, ORDER, _of_start_task("started")),
+        "startTaskInfo/endTime": Property(time, ORDER, _of_start_task("ended")),
+    },
+)
+
+
+def get_node(call: Call) -> Reply:
+    return NODES.one(call, call.node())
+
+
+def list_nodes(call: Call) -> Reply:
+    return NODES.page(call, call.pool().nodes)
+
+
+def reimage_node(call: Call) -> Reply:
+    option = (call.parse(Reimage) if call.body else Reimage()).node_reimage_option
+    call.check_option("nodeReimageOption", option)
+    call.node().reimage(option)
+    return Reply(202, headers={"DataServiceId": call.url})
+
+
+OPERATIONS = (
+    Operation("GET", "/pools/{poolId}/nodes", list_nodes, ("$select", *PAGE)),
+    Operation("GET", "/pools/{poolId}/nodes/{nodeId}", get_node, ("$select",)),
+    Operation("POST", "/pools/{poolId}/nodes/{nodeId}/reimage", reimage_node),
+)

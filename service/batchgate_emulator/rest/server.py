@@ -1,0 +1,121 @@
+"""The HTTP side of every operation: routing, the checks that all share, and Batch's form of reply."""
+
+import uuid
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from urllib.parse import parse_qsl, quote
+
+import msgspec
+import structlog
+from aiohttp import web
+
+from ..errors import BatchError, bad_parameter, not_emulated
+from ..model.account import Account
+from ..ticks import http_time, iso_time
+from . import jobs, nodes, pools, tasks
+from .auth import authenticate
+from .call import VERSIONS, Call, Json, Operation, Reply
+
+OPERATIONS = (*pools.OPERATIONS, *nodes.OPERATIONS, *jobs.OPERATIONS, *tasks.OPERATIONS)
+
+_MAX_BODY = 1_048_576
+_CONDITIONS = ("If-Match", "If-None-Match", "If-Modified-Since", "If-Unmodified-Since")
+_ERROR_TYPE = "Microsoft.Azure.Batch.Protocol.Entities.Container.errors"
+
+_encoder = msgspec.json.Encoder(enc_hook=str)
+_log = structlog.get_logger()
+
+
+@dataclass(frozen=True)
+class Server:
+    account: Account
+    name: str
+    key: bytes
+    catch_up: Callable[[], None]
+    requests: Counter[str]
+
+    def application(self) -> web.Application:
+        app = web.Application(client_max_size=_MAX_BODY)
+        for operation in OPERATIONS:
+            app.router.add_route(operation.method, operation.path, partial(self._serve, operation))
+        app.router.add_route("*", "/{path:(?s:.*)}", partial(self._serve, None))
+        return app
+
+    async def _serve(self, operation: Operation | None, request: web.Request) -> web.Response:
+        name = operation.name if operation else "unknown"
+        self.requests[name] += 1
+        request_id = str(uuid.uuid4())
+        origin = f"{request.scheme}://{quote(request.host, safe=':[]', errors='replace')}"
+        try:
+            reply = await self._answer(operation, request, origin)
+        except BatchError as error:
+            self.catch_up()
+            reply = Reply(error.status, self._error_body(error, origin, request_id))
+        _log.debug("emulator request", operation=name, status=reply.status, request_id=request_id)
+
+        headers = {**reply.headers, "request-id": request_id, "Date": http_time(self.account.timeline.now)}
+        if request.headers.get("return-client-request-id", "").lower() == "true":
+            headers["client-request-id"] = quote(
+                request.headers.get("client-request-id", ""), errors="replace"
+            )
+        if reply.body is None:
+            return web.Response(status=reply.status, headers=headers)
+        headers["Content-Type"] = "application/json;odata=minimalmetadata"
+        return web.Response(status=reply.status, headers=headers, body=_encoder.encode(reply.body))
+
+    async def _answer(self, operation: Operation | None, request: web.Request, origin: str) -> Reply:
+        if not request.raw_path.isascii():
+            raise BatchError("InvalidUri", "The URL holds characters that are not percent-encoded.")
+        authenticate(request, self.name, self.key)
+        path, _, raw_query = request.raw_path.partition("?")
+        if not operation:
+            raise not_emulated(f"{request.method} {path}")
+        query = _read_query(raw_query, operation)
+        for header in _CONDITIONS:
+            if header in request.headers:
+                raise not_emulated(f"the {header} header")
+        body = await _read_body(request)
+        self.catch_up()
+        return operation.handler(Call(self.account, origin, path, raw_query, request.match_info, query, body))
+
+    def _error_body(self, error: BatchError, origin: str, request_id: str) -> Json:
+        text = f"{error}\nRequestId:{request_id}\nTime:{iso_time(self.account.timeline.now)}"
+        body: Json = {
+            "odata.metadata": f"{origin}/$metadata#{_ERROR_TYPE}/@Element",
+            "code": error.code,
+            "message": {"lang": "en-US", "value": text},
+        }
+        if error.values:
+            body["values"] = [{"key": key, "value": value} for key, value in error.values.items()]
+        return body
+
+
+def _read_query(raw_query: str, operation: Operation) -> dict[str, str]:
+    query: dict[str, str] = {}
+    for name, value in parse_qsl(raw_query, keep_blank_values=True):
+        if name.lower() not in ("api-version", "timeout", *operation.parameters):
+            message = f"{operation.name} takes no parameter {name!r}."
+            raise BatchError("UnsupportedQueryParameter", message, QueryParameterName=name)
+        if name.lower() in query:
+            raise bad_parameter(name, value, "it is given twice")
+        query[name.lower()] = value
+    if "api-version" not in query:
+        message = "Every request needs an api-version."
+        raise BatchError("MissingRequiredQueryParameter", message, QueryParameterName="api-version")
+    if query["api-version"] not in VERSIONS:
+        raise BatchError("UnsupportedRequestVersion", f"The emulator speaks API {', '.join(VERSIONS)}.")
+    if not query.get("timeout", "30").isdecimal():
+        raise bad_parameter("timeOut", query["timeout"], "expected whole seconds")
+    return query
+
+
+async def _read_body(request: web.Request) -> bytes:
+    try:
+        body = await request.read()
+    except web.HTTPRequestEntityTooLarge:
+        raise BatchError("RequestBodyTooLarge", "The body is over 1 MiB.", MaxLimit=str(_MAX_BODY)) from None
+    if body and request.content_type != "application/json":
+        raise BatchError("InvalidHeaderValue", "A body must be application/json.", HeaderName="Content-Type")
+    return body
