@@ -1,1 +1,5 @@
 """The gateway."""
+
+from importlib.metadata import version
+
+__version__ = version("batchgate")

@@ -1,0 +1,3 @@
+from batchgate_server.cli import main
+
+main(prog_name="batchgate")

@@ -1,0 +1,1 @@
+"""The client of Batch's REST API."""

@@ -1,0 +1,134 @@
+"""A Batch account: its requests, within its budget, tried again where that is safe."""
+
+import asyncio
+import random
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable
+from typing import TypeVar
+
+import aiohttp
+
+from batchgate_server.batch.budget import Budget
+from batchgate_server.batch.errors import (
+    BadReplyError,
+    BatchError,
+    NoReplyError,
+    RefusedError,
+    ThrottledError,
+)
+from batchgate_server.batch.http import Page, Reply, Request
+from batchgate_server.batch.transport import Transport, read_reply
+from batchgate_server.clock import Clock
+from batchgate_server.metrics import Metrics
+
+T = TypeVar("T")
+
+ATTEMPTS = 4  # For failures. A throttled request is tried for as long as its deadline allows.
+_FIRST_BACKOFF = 0.2
+_POLL_PATIENCE = 60.0
+
+
+class Account:
+    def __init__(
+        self, alias: str, endpoint: str, transport: Transport, budget: Budget, clock: Clock, metrics: Metrics
+    ) -> None:
+        self.alias = alias
+        self.endpoint = endpoint
+        self._transport = transport
+        self._budget = budget
+        self._clock = clock
+        self._metrics = metrics
+
+    async def send(self, request: Request, deadline: float) -> Reply:
+        """The reply, if it is a success or a 304. Raises a BatchError by the deadline otherwise."""
+        return await self._persist(request, read_reply, deadline, is_poll=False)
+
+    async def open(self, request: Request, deadline: float) -> aiohttp.ClientResponse:
+        """As `send`, but the body is the caller's to read and release, outside the budget."""
+        return await self._persist(request, _unread, deadline, is_poll=False)
+
+    async def poll(self, request: Request) -> Reply:
+        """As `send`, for the gateway's own reads, which yield to calls."""
+        deadline = self._clock.monotonic() + _POLL_PATIENCE
+        return await self._persist(request, read_reply, deadline, is_poll=True)
+
+    async def poll_pages(self, request: Request) -> AsyncIterator[tuple[Page, Reply]]:
+        skiptoken, seen = "", set()
+        while True:
+            reply = await self.poll(request.at(skiptoken))
+            page = Page.parse(reply.body)
+            yield page, reply
+            if not (skiptoken := page.skiptoken()):
+                return
+            if skiptoken in seen:
+                raise BadReplyError("links back to an earlier page", request_id=reply.request_id)
+            seen.add(skiptoken)
+
+    async def close(self) -> None:
+        await self._transport.close()
+
+    async def _persist(
+        self,
+        request: Request,
+        read: Callable[[aiohttp.ClientResponse], Awaitable[T]],
+        deadline: float,
+        *,
+        is_poll: bool,
+    ) -> T:
+        failures = 0
+        refusal: RefusedError | None = None
+        while True:
+            try:
+                await self._budget.acquire(deadline, is_poll=is_poll)
+            except ThrottledError as error:
+                raise refusal or error from None  # Batch's own word, where there is one.
+            try:
+                return await self._attempt(request, read, deadline)
+            except BatchError as error:
+                if isinstance(error, RefusedError) and error.throttled:
+                    refusal = error
+                    continue
+                failures += 1
+                pause = random.uniform(0.5, 1) * _FIRST_BACKOFF * 2 ** (failures - 1)
+                if failures == ATTEMPTS or not _may_resend(request, error):
+                    raise
+                if self._clock.monotonic() + pause >= deadline:
+                    raise
+            finally:
+                self._budget.release(is_poll=is_poll)
+            await self._clock.sleep(pause)
+
+    async def _attempt(
+        self, request: Request, read: Callable[[aiohttp.ClientResponse], Awaitable[T]], deadline: float
+    ) -> T:
+        sent_at, started, status = self._clock.monotonic(), time.perf_counter(), "none"
+        try:
+            async with asyncio.timeout(deadline - sent_at):
+                response = await self._transport.open(request)
+                status = str(response.status)
+                if response.status < 300 or response.status == 304:
+                    self._budget.succeeded(sent_at)
+                    return await read(response)
+                reply = await read_reply(response)
+        except TimeoutError:
+            raise NoReplyError("TIMED_OUT", "Batch did not answer in time.", maybe_applied=True) from None
+        finally:
+            labels = self.alias, request.operation
+            self._metrics.requests.labels(*labels, status).inc()
+            self._metrics.request_seconds.labels(*labels).observe(time.perf_counter() - started)
+        if reply.status < 400:
+            raise BadReplyError("is a redirect, which is never followed", request_id=reply.request_id)
+        error = RefusedError(reply)
+        if error.throttled:
+            self._budget.throttled(sent_at, error.retry_after)
+        raise error
+
+
+def _may_resend(request: Request, error: BatchError) -> bool:
+    if isinstance(error, NoReplyError):
+        return error.reason != "TIMED_OUT" and (request.is_read or not error.maybe_applied)
+    return isinstance(error, RefusedError) and error.transient and request.is_read
+
+
+async def _unread(response: aiohttp.ClientResponse) -> aiohttp.ClientResponse:
+    return response

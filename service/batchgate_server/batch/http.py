@@ -1,0 +1,63 @@
+"""A request to Batch and its reply, as plain values."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Self
+
+import msgspec
+from yarl import URL
+
+from batchgate_server.codec import MalformedJsonError
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    operation: str
+    method: str
+    path: str  # Percent-encoded, exactly as it is signed and sent.
+    is_read: bool  # It changes nothing, so it may be sent twice.
+    query: Mapping[str, str] = field(default_factory=dict)
+    headers: Mapping[str, str] = field(default_factory=dict)  # Names in lower case.
+    body: bytes | None = field(default=None, repr=False)
+
+    def at(self, skiptoken: str) -> Self:
+        """The same listing, from where an earlier page ended."""
+        return replace(self, query={**self.query, "$skiptoken": skiptoken}) if skiptoken else self
+
+
+@dataclass(frozen=True, slots=True)
+class Reply:
+    status: int
+    headers: Mapping[str, str]
+    body: bytes = field(repr=False)
+
+    @property
+    def request_id(self) -> str:
+        return self.header("request-id")
+
+    def header(self, name: str) -> str:
+        """The value as text that protobuf can carry, or "" if it is absent."""
+        return self.headers.get(name, "").encode(errors="replace").decode()
+
+
+class Page(msgspec.Struct):
+    """One page of a list, with its items still as JSON."""
+
+    value: list[msgspec.Raw] = []
+    next_link: str | None = msgspec.field(default=None, name="odata.nextLink")
+
+    @classmethod
+    def parse(cls, body: bytes) -> Self:
+        try:
+            return msgspec.json.decode(body, type=cls)
+        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+            raise MalformedJsonError("", "is not a page of a list") from None
+
+    def skiptoken(self) -> str:
+        """Where the list goes on, or "" at its end. The link's host and path are never used."""
+        if not self.next_link:
+            return ""
+        try:
+            return URL(self.next_link, encoded=True).query["$skiptoken"]
+        except (KeyError, ValueError):
+            raise MalformedJsonError("odata.nextLink", "has no $skiptoken") from None

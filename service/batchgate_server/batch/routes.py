@@ -1,0 +1,120 @@
+"""Routes: each pass-through RPC's `route` option, checked and compiled."""
+
+from dataclasses import dataclass
+from functools import cache
+from string import Formatter
+from typing import Any
+
+import msgspec
+from google.protobuf.descriptor import Descriptor, FieldDescriptor, MethodDescriptor
+from google.protobuf.descriptor_pb2 import MethodOptions
+
+from batchgate.v1 import options_pb2
+from batchgate_server import contract
+from batchgate_server.batch.http import Request
+from batchgate_server.batch.ids import check_new_id, path_segment
+from batchgate_server.batch.parameters import PARAMETERS, Parameters
+from batchgate_server.codec import encode_fields, refuse_unknown_fields, rules, wire_name
+
+_METHODS = {"GET", "HEAD", "POST", "PUT", "PATCH", "DELETE"}
+_READ_ELSEWHERE = {"account", "page_token"}
+_FILLED_ELSEWHERE = {"etag", "not_modified", "next_page_token"}
+
+
+class RouteError(Exception):
+    """The contract has a route that the gateway cannot serve as written."""
+
+
+@dataclass(frozen=True, slots=True)
+class Route:
+    name: str
+    method: str
+    path: str
+    is_read: bool
+    ids: tuple[str, ...]  # The request fields in the path.
+    body: tuple[FieldDescriptor, ...]  # The request fields in the body.
+    body_is_field: bool  # The body is the value of its one field, not an object around it.
+    reply: str  # The response field that takes the reply: see options.proto.
+    resource: Descriptor | None  # That field's type.
+    is_list: bool
+
+    def build(self, message: Any) -> Request:
+        """The HTTP request for an RPC's request. Raises InvalidFieldError."""
+        path = self.path.format_map({name: path_segment(name, getattr(message, name)) for name in self.ids})
+        if not self.is_read:
+            refuse_unknown_fields(message)
+        parameters = Parameters(self.resource)
+        for field, _ in message.ListFields():
+            if apply := PARAMETERS.get(field.name):
+                apply(message, parameters)
+        body = msgspec.json.encode(self._body(message)) if self.body else None
+        return Request(self.name, self.method, path, self.is_read, parameters.query, parameters.headers, body)
+
+    def _body(self, message: Any) -> Any:
+        json = encode_fields(message, self.body)
+        if not self.body_is_field:
+            return json
+        (field,) = self.body
+        if _is_resource(field):
+            check_new_id(f"{field.name}.id", getattr(message, field.name).id)
+        return json[wire_name(field)]
+
+
+def _is_resource(field: FieldDescriptor) -> bool:
+    return field.message_type is not None and "etag" in field.message_type.fields_by_name
+
+
+def compile_route(rpc: MethodDescriptor) -> Route:
+    """Every field of the request and response must have a place, so that none is silently ignored."""
+    option = rpc.GetOptions().Extensions[options_pb2.route]
+    inputs, outputs = rpc.input_type.fields_by_name, rpc.output_type.fields_by_name
+
+    def require(holds: object, problem: str) -> None:
+        if not holds:
+            raise RouteError(f"{rpc.full_name}: {problem}")
+
+    ids = tuple(name for _, name, _, _ in Formatter().parse(option.path) if name)
+    require(option.method in _METHODS and option.path.startswith("/"), "no such HTTP method or path")
+    require({"account", *ids} <= set(inputs), "the request lacks `account` or a field of the path")
+
+    rest = [name for name in inputs if name not in {*ids, *PARAMETERS, *_READ_ELSEWHERE}]
+    require(option.body == "*" or rest == [option.body] * bool(option.body), f"no place for {rest}")
+    require(option.body not in inputs or rules(inputs[option.body]).required, "the body must be required")
+
+    unfilled = [name for name in outputs if name not in _FILLED_ELSEWHERE]
+    require(
+        option.reply == "*" or unfilled == [option.reply] * bool(option.reply), f"nothing fills {unfilled}"
+    )
+    reply = outputs.get(option.reply)
+    is_list = "next_page_token" in outputs
+    require(is_list == ("page_token" in inputs), "a list needs both `page_token` and `next_page_token`")
+    require(not is_list or (reply and reply.is_repeated), "a list's reply must be a repeated field")
+
+    return Route(
+        name=rpc.name,
+        method=option.method,
+        path=option.path,
+        is_read=option.method in ("GET", "HEAD")
+        or rpc.GetOptions().idempotency_level == MethodOptions.NO_SIDE_EFFECTS,
+        ids=ids,
+        body=tuple(inputs[name] for name in rest),
+        body_is_field=option.body not in ("", "*"),
+        reply=option.reply,
+        resource=reply.message_type if reply else None,
+        is_list=is_list,
+    )
+
+
+@cache
+def routes() -> dict[str, Route]:
+    """All routes, by the name of their RPC."""
+    return {
+        rpc.name: compile_route(rpc)
+        for rpc in contract.methods()
+        if rpc.GetOptions().HasExtension(options_pb2.route)
+    }
+
+
+def request_for(message: Any) -> Request:
+    """The HTTP request for any pass-through RPC's request message."""
+    return routes()[message.DESCRIPTOR.name.removesuffix("Request")].build(message)

@@ -1,0 +1,23 @@
+"""The `batchgate` command."""
+
+from importlib import import_module
+
+import click
+
+_COMMANDS = ["serve", "emulator"]
+
+
+class _Commands(click.Group):
+    """Imports only the command that runs, so that a client command does not load the server."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return _COMMANDS
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        return getattr(import_module(f"{__name__}.{cmd_name}"), cmd_name) if cmd_name in _COMMANDS else None
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="batchgate")
+def main() -> None:
+    """A gRPC gateway to Azure Batch."""

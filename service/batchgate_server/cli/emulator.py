@@ -1,0 +1,45 @@
+"""batchgate emulator."""
+
+import asyncio
+
+import click
+import structlog
+
+from batchgate_emulator import DEFAULT_ACCOUNT, DEFAULT_KEY, Emulator
+from batchgate_server.cli.process import run_until_signalled
+from batchgate_server.gateway import listening_on
+from batchgate_server.settings import ACCOUNT_VARIABLES, Address, SettingsError, check_account
+
+log = structlog.get_logger()
+
+
+@click.command()
+@click.option("--listen", metavar="HOST:PORT", default="127.0.0.1:10010", show_default=True)
+@click.option("--account", metavar="NAME", default=DEFAULT_ACCOUNT, show_default=True)
+@click.option("--key", metavar="BASE64", help="The account's key.  [default: a well-known one]")
+@click.option("--demo", is_flag=True, help="Keep a workload moving, with some failures.")
+def emulator(listen: str, account: str, key: str | None, demo: bool) -> None:
+    """Serve a local Azure Batch, for the gateway or any Batch client."""
+
+    async def main(stop: asyncio.Event) -> None:
+        try:
+            address = Address.parse(listen)
+        except ValueError as error:
+            raise SettingsError(f"--listen {error}") from None
+        checked = check_account(
+            {"endpoint": "localhost", "name": account, "key": DEFAULT_KEY if key is None else key},
+            {"name": "--account", "key": "--key"},
+        )
+        batch = Emulator(account=checked.name, key=checked.key.get_secret_value(), demo=demo)
+        with listening_on(address):
+            await batch.start(address.host, address.port)
+        try:
+            log.info("serving the emulator", endpoint=batch.url, account=batch.account)
+            values = {"endpoint": batch.url, "name": batch.account} | ({} if key else {"key": batch.key})
+            for name, value in values.items():
+                click.echo(f"export {ACCOUNT_VARIABLES[name]}={value}")
+            await stop.wait()
+        finally:
+            await batch.stop()
+
+    run_until_signalled(main)

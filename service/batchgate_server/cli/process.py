@@ -1,0 +1,32 @@
+"""Running a server as this process's one job."""
+
+import asyncio
+import signal
+import sys
+from collections.abc import Callable, Coroutine
+
+import click
+
+from batchgate_server import logs
+from batchgate_server.settings import SettingsError
+
+if sys.platform == "win32":
+    from asyncio import run
+else:
+    from uvloop import run
+
+
+def run_until_signalled(serve: Callable[[asyncio.Event], Coroutine[None, None, None]]) -> None:
+    """Runs `serve` with an event that SIGINT or SIGTERM sets."""
+
+    async def main() -> None:
+        stop, loop = asyncio.Event(), asyncio.get_running_loop()
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, lambda *_: loop.call_soon_threadsafe(stop.set))
+        await serve(stop)
+
+    logs.configure()
+    try:
+        run(main())
+    except SettingsError as error:
+        raise click.ClickException(str(error)) from None

@@ -1,0 +1,70 @@
+"""batchgate serve."""
+
+import asyncio
+from contextlib import AsyncExitStack
+from typing import Any
+
+import click
+import structlog
+
+from batchgate_emulator import Emulator
+from batchgate_server import __version__
+from batchgate_server.cli.process import run_until_signalled
+from batchgate_server.gateway import Gateway, run_gateway
+from batchgate_server.settings import (
+    ACCOUNT_VARIABLES,
+    DEFAULT_ALIAS,
+    AccountSettings,
+    SettingsError,
+    account_from_environment,
+    load_settings,
+)
+
+log = structlog.get_logger()
+
+
+@click.command()
+@click.option("--listen", metavar="HOST:PORT", help="Where to serve gRPC.  [default: 127.0.0.1:50051]")
+@click.option("--metrics-listen", metavar="HOST:PORT", help="Where to serve /metrics, /healthz and /readyz.")
+@click.option("--api-version", metavar="V", help="The version of Batch's API.  [default: 2025-06-01]")
+@click.option("--min-poll-interval", metavar="SECONDS", help="The floor under streams' polls.  [default: 1]")
+@click.option("--emulator", is_flag=True, help="Serve an embedded emulator with a demo workload, not Azure.")
+@click.option("--insecure", is_flag=True, default=None, help="Allow an unguarded address off loopback.")
+def serve(emulator: bool, **flags: Any) -> None:
+    """Serve the gateway.
+
+    The account comes from AZURE_BATCH_ENDPOINT, AZURE_BATCH_ACCOUNT and AZURE_BATCH_ACCESS_KEY.
+    """
+
+    async def main(stop: asyncio.Event) -> None:
+        settings = load_settings(flags)
+        async with AsyncExitStack() as stack:
+            if emulator:
+                batch = await stack.enter_async_context(Emulator(demo=True))
+                account = AccountSettings.model_validate(
+                    {"endpoint": batch.url, "name": batch.account, "key": batch.key}
+                )
+            elif configured := account_from_environment():
+                account = configured
+            else:
+                raise SettingsError(
+                    f"no account: set {', '.join(ACCOUNT_VARIABLES.values())}, "
+                    "or pass --emulator to try the gateway without Azure"
+                )
+            gateway = await stack.enter_async_context(
+                run_gateway(settings, {DEFAULT_ALIAS: account}, emulator=emulator)
+            )
+            if emulator:
+                log.warning("serving the embedded emulator: nothing reaches Azure", endpoint=account.endpoint)
+            _announce(gateway)
+            await stop.wait()
+            log.info("shutting down")
+
+    run_until_signalled(main)
+
+
+def _announce(gateway: Gateway) -> None:
+    metrics = gateway.metrics_address and str(gateway.metrics_address)
+    log.info("serving", listen=str(gateway.address), metrics_listen=metrics, version=__version__)
+    target = str(gateway.address).replace("0.0.0.0:", "127.0.0.1:").replace("[::]:", "localhost:")
+    click.echo(f"Try: grpcurl -plaintext {target} batchgate.v1.PoolService/ListPools")

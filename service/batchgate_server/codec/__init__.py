@@ -1,0 +1,17 @@
+"""Batch's JSON to protobuf and back, driven by the contract's descriptors."""
+
+from batchgate_server.codec.decode import Decoder
+from batchgate_server.codec.encode import encode, encode_fields, refuse_unknown_fields
+from batchgate_server.codec.errors import InvalidFieldError, MalformedJsonError
+from batchgate_server.codec.names import rules, wire_name
+
+__all__ = [
+    "Decoder",
+    "InvalidFieldError",
+    "MalformedJsonError",
+    "encode",
+    "encode_fields",
+    "refuse_unknown_fields",
+    "rules",
+    "wire_name",
+]

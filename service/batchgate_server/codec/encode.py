@@ -1,0 +1,156 @@
+"""Protobuf messages into the JSON that Batch takes in a write."""
+
+import math
+from collections.abc import Callable, Iterable
+from functools import cache
+from typing import Any
+
+from google.protobuf.descriptor import Descriptor, EnumDescriptor, FieldDescriptor
+from google.protobuf.message import Message
+from google.protobuf.unknown_fields import UnknownFieldSet
+
+from batchgate_server.codec import times
+from batchgate_server.codec.errors import InvalidFieldError
+from batchgate_server.codec.names import rules, wire_name, wire_values
+
+_Writer = Callable[[Any], Any]
+
+
+def encode(message: Any) -> dict[str, Any]:
+    """A message's writable fields. One that is required must be set, or be a list, which is sent empty."""
+    return _write(message.ListFields(), _required(message.DESCRIPTOR))
+
+
+def encode_fields(message: Any, fields: Iterable[FieldDescriptor]) -> dict[str, Any]:
+    """As `encode`, for some of a message's fields."""
+    chosen = set(fields)
+    return _write(
+        [(field, value) for field, value in message.ListFields() if field in chosen],
+        [field for field in _required(message.DESCRIPTOR) if field in chosen],
+    )
+
+
+def refuse_unknown_fields(message: Message) -> None:
+    """Fields from a newer contract would be dropped from a write without a word."""
+    known = type(message)()
+    known.CopyFrom(message)
+    known.DiscardUnknownFields()
+    if known.ByteSize() != message.ByteSize():
+        raise _find_unknown_field(message) or InvalidFieldError("request", "has an unknown field")
+
+
+def _find_unknown_field(message: Any) -> InvalidFieldError | None:
+    if len(unknown := UnknownFieldSet(message)):
+        return InvalidFieldError("", f"has field number {unknown[0].field_number}, unknown to this gateway")
+    for field, value in message.ListFields():
+        if field.message_type and not field.message_type.GetOptions().map_entry:
+            for index, child in enumerate(value if field.is_repeated else [value]):
+                if error := _find_unknown_field(child):
+                    return error.under(f"{field.name}[{index}]" if field.is_repeated else field.name)
+    return None
+
+
+def _write(values: list[tuple[FieldDescriptor, Any]], required: list[FieldDescriptor]) -> dict[str, Any]:
+    json = {}
+    for field, value in values:
+        name, write = _plan(field)
+        try:
+            if (written := write(value)) is not None:
+                json[name] = written
+        except InvalidFieldError as error:
+            raise error.under(field.name) from None
+    for field in required:
+        if wire_name(field) not in json:
+            if not field.is_repeated:
+                raise InvalidFieldError(field.name, "is required")
+            json[wire_name(field)] = []
+    return json
+
+
+@cache
+def _required(descriptor: Descriptor) -> list[FieldDescriptor]:
+    return [field for field in descriptor.fields if rules(field).required]
+
+
+@cache
+def _plan(field: FieldDescriptor) -> tuple[str, _Writer]:
+    """The field's name, and a function that gives its JSON value, or None to leave it out."""
+    write: _Writer
+    if rules(field).output_only:
+        return wire_name(field), lambda _: None
+    if field.message_type:
+        write = _WELL_KNOWN.get(field.message_type.full_name, encode)
+    elif field.enum_type:
+        write = _enum(field.enum_type)
+    else:
+        write = _SCALARS.get(field.type, lambda value: value)
+    return wire_name(field), _each(write) if field.is_repeated else write
+
+
+def _each(write: _Writer) -> _Writer:
+    def write_list(values: Any) -> list[Any]:
+        items: list[Any] = []
+        try:
+            for value in values:
+                if (item := write(value)) is None:
+                    raise InvalidFieldError("", "is unspecified")
+                items.append(item)
+        except InvalidFieldError as error:
+            raise error.under(f"[{len(items)}]") from None
+        return items
+
+    return write_list
+
+
+def _enum(enum: EnumDescriptor) -> _Writer:
+    words = wire_values(enum)
+
+    def write(number: int) -> str | None:
+        if number and number not in words:
+            raise InvalidFieldError("", f"is {number}, which is no {enum.name}")
+        return words.get(number)
+
+    return write
+
+
+def _in_range(write: _Writer, kind: str) -> _Writer:
+    def checked(value: Any) -> Any:
+        try:
+            return write(value)
+        except (ValueError, OverflowError):
+            raise InvalidFieldError("", f"is not a valid {kind}") from None
+
+    return checked
+
+
+def _finite(number: float) -> float:
+    if not math.isfinite(number):
+        raise InvalidFieldError("", "is not a finite number")
+    return number
+
+
+def _struct(struct: Any) -> dict[str, Any]:
+    return {name: _struct_value(value) for name, value in struct.fields.items()}
+
+
+def _struct_value(value: Any) -> Any:
+    match value.WhichOneof("kind"):
+        case "struct_value":
+            return _struct(value.struct_value)
+        case "list_value":
+            return [_struct_value(item) for item in value.list_value.values]
+        case "number_value":  # A Struct has only doubles, and an extension may refuse 8080.0 for a port.
+            number = _finite(value.number_value)
+            return int(number) if number.is_integer() and abs(number) <= 2**53 else number
+        case "null_value" | None:
+            return None
+        case kind:
+            return getattr(value, kind)
+
+
+_SCALARS: dict[int, _Writer] = {FieldDescriptor.TYPE_INT64: str, FieldDescriptor.TYPE_DOUBLE: _finite}
+_WELL_KNOWN: dict[str, _Writer] = {
+    "google.protobuf.Timestamp": _in_range(times.write_timestamp, "Timestamp"),
+    "google.protobuf.Duration": _in_range(times.write_duration, "Duration"),
+    "google.protobuf.Struct": _struct,
+}

@@ -1,0 +1,55 @@
+"""Timestamps and durations in Batch's ISO 8601, exact to .NET's tick of 100 ns."""
+
+import re
+
+from google.protobuf.duration_pb2 import Duration
+from google.protobuf.timestamp_pb2 import Timestamp
+from whenever import Instant, TimeDelta
+
+UNLIMITED_TEXT = "P10675199DT2H48M5.4775807S"
+UNLIMITED_SECONDS = 315_576_000_000
+
+_SECOND = 1_000_000_000
+_DAY = 86_400 * _SECOND
+_TICK = 100
+_UNLIMITED_FROM = 290 * 365 * _DAY  # Go's durations end at 292 years.
+
+# TimeDelta takes no days, and the types that do cannot hold Batch's range.
+_DAYS_AND_TIME = re.compile(r"(-?)P(?=.)(?:([0-9]{1,9})D)?(T.+)?")
+
+
+def read_timestamp(text: str, into: Timestamp) -> None:
+    into.seconds, into.nanos = divmod(Instant.parse_iso(text).timestamp(unit="nanosecond"), _SECOND)
+
+
+def read_duration(text: str, into: Duration) -> None:
+    """Whatever is beyond a Duration's range, such as Batch's "unlimited", reads as the end of that range."""
+    match = _DAYS_AND_TIME.fullmatch(text)
+    if not match:
+        raise ValueError("not a duration")
+    minus, days, time = match.groups()
+    total = int(days or 0) * _DAY + (int(TimeDelta.parse_iso(f"P{time}").total("nanoseconds")) if time else 0)
+    seconds, nanos = divmod(min(total, UNLIMITED_SECONDS * _SECOND), _SECOND)
+    into.seconds, into.nanos = (-seconds, -nanos) if minus else (seconds, nanos)
+
+
+def to_instant(value: Timestamp) -> Instant:
+    if not 0 <= value.nanos < _SECOND:
+        raise ValueError("nanos out of range")
+    return Instant.from_timestamp(value.seconds * _SECOND + value.nanos // _TICK * _TICK, unit="nanosecond")
+
+
+def write_timestamp(value: Timestamp) -> str:
+    return to_instant(value).format_iso()
+
+
+def write_duration(value: Duration) -> str:
+    if abs(value.nanos) >= _SECOND or value.seconds * value.nanos < 0 or value.seconds < -UNLIMITED_SECONDS:
+        raise ValueError("not a duration")
+    total = value.seconds * _SECOND + value.nanos
+    if total >= _UNLIMITED_FROM:
+        return UNLIMITED_TEXT
+    days, rest = divmod(abs(total) // _TICK * _TICK, _DAY)
+    sign = "-" if total <= -_TICK else ""
+    time = TimeDelta(nanoseconds=rest).format_iso().removeprefix("P")
+    return f"{sign}P{days}D{time if rest else ''}" if days else f"{sign}P{time}"

@@ -1,0 +1,136 @@
+"""Puts the gateway together, and takes it down in order."""
+
+import os
+import socket
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
+from dataclasses import dataclass
+
+import structlog
+
+from batchgate_server import contract
+from batchgate_server.batch.account import Account
+from batchgate_server.batch.budget import Budget
+from batchgate_server.batch.routes import routes
+from batchgate_server.batch.shared_key import SharedKey
+from batchgate_server.batch.transport import Transport
+from batchgate_server.clock import Clock
+from batchgate_server.codec import Decoder
+from batchgate_server.metrics import Metrics
+from batchgate_server.monitoring import MonitoringServer
+from batchgate_server.rpc.calls import Accounts, Dispatcher
+from batchgate_server.rpc.info import gateway_info
+from batchgate_server.rpc.passthrough import passthrough
+from batchgate_server.rpc.server import RpcServer
+from batchgate_server.rpc.statistics import statistics_handlers
+from batchgate_server.settings import (
+    DEFAULT_ALIAS,
+    AccountSettings,
+    Address,
+    Settings,
+    SettingsError,
+    decode_key,
+)
+from batchgate_server.watch.hub import Hub
+from batchgate_server.watch.watches import Watches
+
+log = structlog.get_logger()
+
+SHUTDOWN_GRACE = 25.0
+_MAX_UNKNOWN_LOGGED = 1000
+
+
+@dataclass
+class Gateway:
+    """A running gateway, with the ports that it really has."""
+
+    address: Address
+    metrics_address: Address | None
+    metrics: Metrics
+
+
+@asynccontextmanager
+async def run_gateway(
+    settings: Settings,
+    account_settings: Mapping[str, AccountSettings],
+    *,
+    emulator: bool = False,
+    clock: Clock | None = None,
+) -> AsyncIterator[Gateway]:
+    clock = clock or Clock()
+    metrics = Metrics()
+    decoder = Decoder(_report_unknown(metrics))
+    serving = False
+    async with AsyncExitStack() as stack:
+        by_alias = {}
+        for alias, each in account_settings.items():
+            by_alias[alias] = account = _connect(alias, each, settings, clock, metrics)
+            stack.push_async_callback(account.close)
+        accounts = Accounts(by_alias, DEFAULT_ALIAS)
+
+        metrics_address = None
+        if settings.metrics_listen:
+            monitoring = MonitoringServer(metrics.registry, lambda: serving)
+            stack.push_async_callback(monitoring.stop)
+            with listening_on(settings.metrics_listen):
+                metrics_address = await monitoring.start(settings.metrics_listen)
+
+        hub = Hub(clock, settings.min_poll_interval)
+        handlers = {
+            **{
+                rpc.name: passthrough(rpc, route, decoder)
+                for rpc in contract.methods()
+                if (route := routes().get(rpc.name))
+            },
+            **statistics_handlers(Watches(hub, decoder)),
+            "GetGatewayInfo": gateway_info(accounts, settings.api_version, emulator=emulator),
+        }
+        with listening_on(settings.listen):
+            _try_port(settings.listen)
+            server = RpcServer(Dispatcher(accounts, clock, metrics), handlers)
+            address = await server.start(settings.listen)
+        serving = True
+        try:
+            yield Gateway(address, metrics_address, metrics)
+        finally:
+            serving = False
+            await server.announce_shutdown()
+            await hub.close()  # Streams first: one left open would use up the whole grace.
+            await server.stop(SHUTDOWN_GRACE)
+
+
+@contextmanager
+def listening_on(address: Address) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        cause = error.strerror if isinstance(error, socket.gaierror) else os.strerror(error.errno or 0)
+        raise SettingsError(f"cannot listen on {address}: {cause}") from None
+
+
+def _try_port(address: Address) -> None:
+    """gRPC would print its own lines about a bad address, and raise an error that names no cause."""
+    family, *_, target = socket.getaddrinfo(address.host, address.port, type=socket.SOCK_STREAM)[0]
+    socket.create_server(target, family=family).close()
+
+
+def _connect(
+    alias: str, account: AccountSettings, settings: Settings, clock: Clock, metrics: Metrics
+) -> Account:
+    credential = SharedKey(account.name, decode_key(account.key.get_secret_value()))
+    transport = Transport(account.endpoint, credential, settings.api_version)
+    return Account(
+        alias, account.endpoint, transport, Budget(clock, settings.max_batch_requests), clock, metrics
+    )
+
+
+def _report_unknown(metrics: Metrics) -> Callable[[str, str], None]:
+    logged: set[tuple[str, str]] = set()
+
+    def report(type_name: str, word: str) -> None:
+        metrics.unknown_values.labels(type_name).inc()
+        if (type_name, word := word[:100]) not in logged and len(logged) < _MAX_UNKNOWN_LOGGED:
+            logged.add((type_name, word))
+            log.warning("Batch sent something that the contract lacks", type=type_name, name=word)
+
+    return report

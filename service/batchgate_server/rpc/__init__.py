@@ -1,0 +1,1 @@
+"""The gRPC side: handlers, page tokens and the error table."""

@@ -1,0 +1,38 @@
+"""The one handler of every unary RPC that has a route."""
+
+from typing import Any
+
+from google.protobuf.descriptor import MethodDescriptor
+from google.protobuf.message_factory import GetMessageClass
+
+from batchgate_server.batch.routes import Route
+from batchgate_server.codec import Decoder
+from batchgate_server.rpc.calls import Call, Handler
+from batchgate_server.rpc.pages import Position
+
+
+def passthrough(rpc: MethodDescriptor, route: Route, decoder: Decoder) -> Handler:
+    response_type: Any = GetMessageClass(rpc.output_type)
+    outputs = rpc.output_type.fields_by_name
+
+    async def one(message: Any, call: Call) -> bytes:
+        reply = await call.send(call.account(message.account), route.build(message))
+        response = response_type()
+        if reply.status == 304 and "not_modified" in outputs:
+            response.not_modified = True
+        elif route.reply:
+            decoder.decode(reply.body, response if route.reply == "*" else getattr(response, route.reply))
+        if "etag" in outputs:
+            response.etag = reply.header("etag")
+        return bytes(response.SerializeToString())
+
+    async def page(message: Any, call: Call) -> bytes:
+        account = call.account(message.account)
+        request = route.build(message)
+        position = Position.of(message.page_token, account.alias, request)
+        reply = await call.send(account, request.at(position.skiptoken))
+        response = response_type()
+        response.next_page_token = position.fill(getattr(response, route.reply), reply.body, decoder)
+        return bytes(response.SerializeToString())
+
+    return Handler(page if route.is_list else one, is_write=not route.is_read)

@@ -1,0 +1,48 @@
+"""The gRPC server: the contract's services, with health and reflection."""
+
+from collections.abc import Mapping
+
+import grpc
+from grpc_health.v1 import health, health_pb2, health_pb2_grpc
+from grpc_reflection.v1alpha import reflection
+
+from batchgate_server import contract
+from batchgate_server.rpc.calls import Dispatcher, Handler
+from batchgate_server.settings import Address
+
+_OPTIONS = [
+    ("grpc.so_reuseport", 0),  # Or a second gateway would share the port without a word.
+]
+
+
+class RpcServer:
+    def __init__(self, dispatcher: Dispatcher, handlers: Mapping[str, Handler]) -> None:
+        self._server = grpc.aio.server(options=_OPTIONS)
+        self._health = health.aio.HealthServicer()
+        self._names = [service.full_name for service in contract.services()]
+        self._server.add_generic_rpc_handlers(
+            [
+                grpc.method_handlers_generic_handler(
+                    service.full_name,
+                    {rpc.name: dispatcher.wrap(rpc, handlers[rpc.name]) for rpc in service.methods},
+                )
+                for service in contract.services()
+            ]
+        )
+        health_pb2_grpc.add_HealthServicer_to_server(self._health, self._server)
+        reflection.enable_server_reflection(
+            [*self._names, health.SERVICE_NAME, reflection.SERVICE_NAME], self._server
+        )
+
+    async def start(self, address: Address) -> Address:
+        port = self._server.add_insecure_port(str(address))
+        for name in self._names:
+            await self._health.set(name, health_pb2.HealthCheckResponse.SERVING)
+        await self._server.start()
+        return Address(address.host, port)
+
+    async def announce_shutdown(self) -> None:
+        await self._health.enter_graceful_shutdown()
+
+    async def stop(self, grace: float) -> None:
+        await self._server.stop(grace)

@@ -1,0 +1,1 @@
+"""Shared pollers of Batch, and the subscriptions that read them."""

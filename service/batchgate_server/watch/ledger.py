@@ -1,0 +1,98 @@
+"""A poller's view of one collection, and what changed in it since any earlier poll."""
+
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, field
+from itertools import islice
+
+from batchgate_server.watch.entries import Kind
+
+_SPARE_TOMBSTONES = 1000
+
+
+@dataclass(slots=True)
+class Findings:
+    """What one whole poll found. Keys are ids in lower case."""
+
+    updated: dict[str, bytes] = field(default_factory=dict)  # Only entries that differ from those held.
+    removed: Collection[str] = ()
+    afresh: bool = False  # What is held no longer counts: `updated` is the whole collection.
+
+
+class Ledger:
+    """Readers keep only a cursor: the number of the poll that their set is at."""
+
+    def __init__(self, kind: Kind) -> None:
+        self._kind = kind
+        self.entries: dict[str, bytes] = {}
+        self.version = 0  # The last poll applied.
+        self.changed_at = 0  # The last poll that changed anything.
+        self.horizon = 1  # The oldest cursor that `since` can serve.
+        self._changes: dict[str, int] = {}  # The poll that last changed each key, oldest first.
+        self._tombstones: dict[str, bytes] = {}  # A removal entry for each key of `_changes` that is gone.
+        # Each key of the entries and tombstones, once. It only grows or is replaced: a walk survives a poll.
+        self._arrivals: list[str] = []
+
+    def apply(self, poll: int, findings: Findings) -> None:
+        afresh = findings.afresh or not self.version
+        self.version = poll
+        if afresh:
+            self.entries = findings.updated
+            self._forget()
+            return
+        respelt = False
+        for key, entry in findings.updated.items():
+            old = self.entries.get(key) or self._tombstones.pop(key, None)
+            if old is None:
+                self._arrivals.append(key)
+            respelt = respelt or (old is not None and self._kind.id_of(old) != self._kind.id_of(entry))
+            self.entries[key] = entry
+            self._mark(key)
+        for key in findings.removed:
+            self._tombstones[key] = self._kind.removal(self._kind.id_of(self.entries.pop(key)))
+            self._mark(key)
+        if respelt:  # Clients key by the exact id: an update to "A" would not replace their "a".
+            self._forget()
+        elif findings.removed:
+            self._prune()
+
+    def since(self, cursor: int, keys: Collection[str] = ()) -> list[bytes]:
+        """The entries that bring a set from the cursor to the current version. No keys means all."""
+        if cursor >= self.changed_at:
+            return []
+        if keys:
+            changed = [key for key in keys if self._changes.get(key, 0) > cursor]
+        else:
+            changed = []
+            for key, poll in reversed(self._changes.items()):
+                if poll <= cursor:
+                    break
+                changed.append(key)
+            changed.reverse()
+        return [self.entries.get(key) or self._tombstones[key] for key in changed]
+
+    def walk(self, keys: Collection[str] = ()) -> Iterator[bytes]:
+        """Every entry, each as it is when it is reached, so that a slow reader pins no copy of the set."""
+        for key in keys or islice(self._arrivals, len(self._arrivals)):
+            if entry := self.entries.get(key):
+                yield entry
+
+    def _mark(self, key: str) -> None:
+        self._changes.pop(key, None)
+        self._changes[key] = self.changed_at = self.version
+
+    def _forget(self) -> None:
+        self.horizon = self.changed_at = self.version
+        self._changes, self._tombstones, self._arrivals = {}, {}, list(self.entries)
+
+    def _prune(self) -> None:
+        """Drops the oldest history once the tombstones far outnumber the living."""
+        allowed = len(self.entries) + _SPARE_TOMBSTONES
+        if len(self._tombstones) <= 2 * allowed:
+            return
+        for key, poll in list(self._changes.items()):
+            if len(self._tombstones) <= allowed or poll == self.version:
+                break
+            self.horizon = poll
+            del self._changes[key]
+            self._tombstones.pop(key, None)
+        self._arrivals = [*self.entries, *self._tombstones]

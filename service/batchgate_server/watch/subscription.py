@@ -1,0 +1,126 @@
+"""One caller's stream: a cursor into a poller's ledger, with no queue of its own."""
+
+from collections.abc import AsyncGenerator, Iterable, Iterator
+from functools import lru_cache
+
+import msgspec
+
+from batchgate_server import tokens
+from batchgate_server.watch.entries import Kind, frames
+from batchgate_server.watch.poller import Failure, Poller
+
+HEARTBEAT_SECONDS = 15
+_QUIET_SECONDS = HEARTBEAT_SECONDS - 1  # A heartbeat must arrive within the interval, not leave at its end.
+_MAX_MESSAGE_CHARS = 1000
+
+
+class _Token(msgspec.Struct, array_like=True, tag=1):
+    epoch: bytes
+    ids: bytes  # A digest: a set of other ids cannot be resumed.
+    poll: int
+
+
+class Subscription:
+    def __init__(self, poller: Poller, ids: Iterable[str], resume_token: str) -> None:
+        self._poller = poller
+        self._ledger = poller.ledger
+        self._kind = poller.source.kind
+        self._keys = tuple(sorted({each.lower() for each in ids}))
+        self._digest = tokens.digest(*self._keys)
+        self._first_poll = poller.polls_begun + 1  # An earlier poll may be older than what the caller knows.
+        self._cursor = self._resume(resume_token)
+        self._is_current = False  # A checkpoint went out, and no sample or failure since.
+        self._told: Failure | None = None
+
+    async def messages(self) -> AsyncGenerator[bytes, None]:
+        poller, clock = self._poller, self._poller.clock
+        heartbeat_at = clock.monotonic() + _QUIET_SECONDS
+        while True:
+            poller.check(self._first_poll)
+            quiet = True
+            for message in self._news(must_speak=clock.monotonic() >= heartbeat_at):
+                heartbeat_at, quiet = clock.monotonic() + _QUIET_SECONDS, False
+                yield message
+                poller.check(self._first_poll)
+            if quiet:
+                await poller.wait(heartbeat_at, any_poll=not self._is_current)
+
+    def _resume(self, text: str) -> int:
+        token = tokens.unpack(text, _Token) if text else None
+        if token and (token.epoch, token.ids) == (self._poller.epoch, self._digest):
+            return token.poll if token.poll <= self._ledger.version else 0
+        return 0
+
+    def _news(self, *, must_speak: bool) -> Iterator[bytes]:
+        """The next messages, if any are due. The ledger may move on between two of them."""
+        ledger = self._ledger
+        version, read_time = ledger.version, self._poller.read_time
+        if version >= self._first_poll and self._cursor < ledger.horizon:
+            yield from self._resync()
+        elif version >= self._first_poll and self._cursor < version:
+            changes = ledger.since(self._cursor, self._keys)
+            if changes or must_speak or not self._is_current:
+                self._cursor, self._is_current, self._told = version, True, None
+                tail = self._checkpoint(version, read_time)
+                for frame, is_last in frames(changes):
+                    yield frame + (tail if is_last else _plain(self._kind))
+            else:
+                yield from self._status(must_speak=False)
+        else:
+            yield from self._status(must_speak=must_speak)
+
+    def _resync(self) -> Iterator[bytes]:
+        version, read_time = self._ledger.version, self._poller.read_time
+        self._cursor, self._is_current, self._told = version, False, None
+        head = _resync_mark(self._kind)
+        for frame, is_last in frames(self._ledger.walk(self._keys)):
+            # A walk that a poll overtook is a mixture; the changes that follow it bring the checkpoint.
+            self._is_current = is_last and self._ledger.version == version
+            yield (
+                head
+                + frame
+                + (self._checkpoint(version, read_time) if self._is_current else _plain(self._kind))
+            )
+            head = b""
+
+    def _status(self, *, must_speak: bool) -> Iterator[bytes]:
+        failure = self._poller.failure
+        if failure and not failure.is_gone:
+            told = self._told
+            if (
+                must_speak
+                or not told
+                or (told.since, told.error.reason) != (failure.since, failure.error.reason)
+            ):
+                self._is_current, self._told = False, failure
+                yield _failure(self._kind, failure) + _plain(self._kind)
+        elif must_speak:
+            yield _plain(self._kind)
+
+    def _checkpoint(self, version: int, read_time: float) -> bytes:
+        return _checkpoint(self._kind, self._poller.epoch, self._digest, version, read_time)
+
+
+@lru_cache
+def _plain(kind: Kind) -> bytes:
+    return bytes(kind.response_type(heartbeat_interval={"seconds": HEARTBEAT_SECONDS}).SerializeToString())
+
+
+@lru_cache
+def _resync_mark(kind: Kind) -> bytes:
+    return bytes(kind.response_type(resync=True).SerializeToString())
+
+
+@lru_cache(maxsize=256)
+def _checkpoint(kind: Kind, epoch: bytes, ids: bytes, poll: int, read_time: float) -> bytes:
+    response = kind.response_type(checkpoint={"resume_token": tokens.pack(_Token(epoch, ids, poll))})
+    response.checkpoint.read_time.FromMicroseconds(round(read_time * 1e6))
+    return bytes(response.SerializeToString()) + _plain(kind)
+
+
+def _failure(kind: Kind, failure: Failure) -> bytes:
+    response = kind.response_type()
+    response.poll_failure.reason = failure.error.reason[:_MAX_MESSAGE_CHARS]
+    response.poll_failure.message = str(failure.error)[:_MAX_MESSAGE_CHARS]
+    response.poll_failure.since.FromMicroseconds(round(failure.since * 1e6))
+    return bytes(response.SerializeToString())

@@ -1,0 +1,79 @@
+"""The real grpcurl, with nothing but reflection, against `batchgate serve --emulator`."""
+
+import json
+import shlex
+import subprocess
+
+import pytest
+
+from tests.support.outside import program
+from tests.support.process import server
+
+
+@pytest.fixture(scope="module")
+def gateway():
+    with server("serve", "--emulator", "--listen", "127.0.0.1:0") as running:
+        yield running
+
+
+def command(gateway, *words, data=None):
+    return [
+        program("grpcurl"),
+        "-plaintext",
+        *(["-d", json.dumps(data)] if data else []),
+        gateway.address,
+        *words,
+    ]
+
+
+def grpcurl(gateway, *words, data=None):
+    return subprocess.run(command(gateway, *words, data=data), capture_output=True, text=True, check=False)
+
+
+def test_list_shows_the_services(gateway):
+    listed = grpcurl(gateway, "list").stdout.split()
+    assert {"batchgate.v1.PoolService", "batchgate.v1.StatisticsService", "grpc.health.v1.Health"} <= set(
+        listed
+    )
+
+
+def test_describe_shows_a_model(gateway):
+    assert "user_cpu_time" in grpcurl(gateway, "describe", "batchgate.v1.TaskStatistics").stdout
+
+
+def test_the_line_that_serve_prints_works_when_pasted(gateway):
+    name, *words = shlex.split(gateway.first_line.removeprefix("Try:"))
+    pools = json.loads(subprocess.check_output([program(name), *words]))["pools"]
+    assert [pool["id"] for pool in pools] == ["analytics", "render"]
+
+
+def test_the_gateway_says_that_it_is_an_emulator(gateway):
+    assert json.loads(grpcurl(gateway, "batchgate.v1.AccountService/GetGatewayInfo").stdout)["emulator"]
+    assert "embedded emulator" in gateway.log()
+
+
+def test_an_error_prints_with_its_details(gateway):
+    result = grpcurl(gateway, "batchgate.v1.PoolService/GetPool", data={"pool_id": "missing"})
+    assert "Code: NotFound" in result.stderr
+    assert '"reason": "PoolNotFound"' in result.stderr
+
+
+@pytest.mark.parametrize(("kind", "data"), [("Pool", {}), ("Task", {"job_id": "frames"})])
+def test_a_stream_shows_statistics_and_then_a_change(gateway, kind, data):
+    rpc = f"batchgate.v1.StatisticsService/Watch{kind}Statistics"
+    with subprocess.Popen(
+        command(gateway, rpc, data={**data, "poll_interval": "1s"}), stdout=subprocess.PIPE, text=True
+    ) as process:
+        try:
+            first, second = read_message(process.stdout), read_message(process.stdout)
+        finally:
+            process.kill()
+    before = {sample["id"]: sample for sample in first["updated"]}
+    assert first["resync"]
+    assert any("stats" in sample for sample in before.values())
+    assert "resync" not in second
+    assert [sample for sample in second["updated"] if sample != before.get(sample["id"])]
+
+
+def read_message(stream):
+    return json.loads("".join(iter(lambda: stream.readline() or "}\n", "}\n")) + "}")

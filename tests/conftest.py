@@ -1,0 +1,52 @@
+import asyncio
+import os
+
+import pytest
+
+from tests.support.api import serve
+from tests.support.clock import ManualClock, until
+from tests.support.stub import StubBatch
+
+
+@pytest.fixture(autouse=True)
+def _no_outside_settings(monkeypatch):
+    """A developer's own account or proxy must never be reached by a test."""
+    for name in list(os.environ):
+        if name.startswith(("AZURE_", "BATCHGATE_")) or name.lower().endswith("_proxy"):
+            monkeypatch.delenv(name)
+
+
+@pytest.fixture
+async def no_task_left_behind():
+    yield
+    await until(lambda: asyncio.all_tasks() == {asyncio.current_task()})
+
+
+@pytest.fixture
+def clock():
+    return ManualClock()
+
+
+@pytest.fixture
+async def stub():
+    async with StubBatch() as server:
+        yield server
+
+
+@pytest.fixture
+async def stub_api(no_task_left_behind, stub, clock):
+    """A gateway in front of `stub`, which never really waits between attempts."""
+    async with serve(stub, clock) as api, clock.skipping_waits():
+        yield api
+
+
+def pytest_addoption(parser):
+    parser.addoption("--no-skips", action="store_true", help="fail a test that would skip")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    if report.skipped and item.config.getoption("--no-skips"):
+        report.outcome, report.longrepr = "failed", f"{report.longrepr}, and --no-skips is on"
+    return report

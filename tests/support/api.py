@@ -1,0 +1,99 @@
+"""A real gateway on loopback, and a terse way to call it."""
+
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+
+import grpc
+import pytest
+from google.protobuf.message_factory import GetMessageClass
+from google.rpc import error_details_pb2, status_pb2
+
+from batchgate_server import contract
+from batchgate_server.gateway import run_gateway
+from batchgate_server.settings import AccountSettings, Settings
+
+METHODS = {method.name: method for method in contract.methods()}
+
+
+def request_type(name):
+    return GetMessageClass(METHODS[name].input_type)
+
+
+class Api:
+    """`api.GetPool(pool_id="p")` is the call with that request. It also takes a whole request message."""
+
+    def __init__(self, channel, gateway=None):
+        self.channel = channel
+        self.gateway = gateway
+
+    def __getattr__(self, name):
+        method = METHODS[name]
+        ends = method.client_streaming, method.server_streaming
+        kind = "_".join("stream" if streaming else "unary" for streaming in ends)
+        call = getattr(self.channel, kind)(
+            f"/{method.containing_service.full_name}/{name}",
+            request_serializer=lambda message: message.SerializeToString(),
+            response_deserializer=GetMessageClass(method.output_type).FromString,
+        )
+
+        def invoke(request=None, /, *, timeout=None, metadata=None, **fields):
+            if request is None and not method.client_streaming:
+                request = request_type(name)(**fields)
+            return call(request, timeout=timeout, metadata=metadata)
+
+        return invoke
+
+    def metric(self, name, **labels):
+        return self.gateway.metrics.registry.get_sample_value(name, labels) or 0
+
+
+def account_of(batch):
+    return AccountSettings(endpoint=batch.url, name=batch.account, key=batch.key)
+
+
+@asynccontextmanager
+async def serve(batch, clock=None, **settings):
+    """A gateway whose default account is the given emulator or stub."""
+    async with (
+        run_gateway(
+            Settings(**{"listen": "0", **settings}), {"default": account_of(batch)}, clock=clock
+        ) as gateway,
+        grpc.aio.insecure_channel(str(gateway.address)) as channel,
+    ):
+        yield Api(channel, gateway)
+
+
+@dataclass
+class Failed:
+    code: grpc.StatusCode
+    message: str
+    reason: str
+    domain: str
+    metadata: dict
+    retry_after: float | None
+    size: int
+
+    @classmethod
+    def of(cls, error):
+        packed = error.trailing_metadata().get("grpc-status-details-bin", b"")
+        info, retry = error_details_pb2.ErrorInfo(), error_details_pb2.RetryInfo()
+        for detail in status_pb2.Status.FromString(packed).details:
+            assert detail.Unpack(info) or detail.Unpack(retry)
+        delay = retry.retry_delay.ToMilliseconds() / 1000 if retry.HasField("retry_delay") else None
+        size = len(packed) + len(error.details().encode())
+        return cls(error.code(), error.details(), info.reason, info.domain, dict(info.metadata), delay, size)
+
+
+async def failure(call):
+    """How a call fails. A stream is read to its end."""
+
+    async def finish():
+        if hasattr(call, "read"):
+            while await call.read() is not grpc.aio.EOF:
+                pass
+        else:
+            await call
+
+    with pytest.raises(grpc.aio.AioRpcError) as caught:
+        await finish()
+    return Failed.of(caught.value)
