@@ -15,7 +15,21 @@ from tests.support.api import failure
 from tests.support.outside import recordings
 
 # What old versions of the API sent, and the contract has no place for.
-RETIRED = set()
+RETIRED = {
+    "CloudPool.currentNodeCommunicationMode",
+    "CloudPool.resourceTags",
+    "CloudPool.targetNodeCommunicationMode",
+    "CloudServiceConfiguration.currentOSVersion",
+    "CloudServiceConfiguration.targetOSVersion",
+    "CloudTask.authenticationTokenSettings",
+    "ComputeNode.certificateReferences",
+    "DataDisk.storageAccountType",
+    "PoolSpecification.certificateReferences",
+    "PoolSpecification.cloudServiceConfiguration",
+    "PoolSpecification.maxTasksPerNode",
+    "PoolState=upgrading",
+    "ResourceFile.blobSource",
+}
 
 STATUS_OF = {
     "Forbidden": StatusCode.FAILED_PRECONDITION,

@@ -24,7 +24,7 @@ def _read_mask(request: Any, into: Parameters) -> None:
     names = set(request.read_mask.paths)
     if not names or names == {"*"}:
         return
-    if unknown := names - fields.keys():
+    if unknown := names - set(fields):
         raise InvalidFieldError(
             "read_mask", f"names {min(unknown)!r}, which is no top-level field of {into.resource.name}"
         )
