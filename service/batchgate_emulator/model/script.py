@@ -28,6 +28,8 @@ class Failure(Enum):
 class Script:
     duration: int | None  # None leaves it to the command line.
     exit_code: int
+    stdout: str = ""
+    stderr: str = ""
 
 
 @dataclass(slots=True)
