@@ -1,45 +1,59 @@
 """Batch's error codes, and the one exception that carries them."""
 
-_STATUS = {
-    "InvalidAuthenticationInfo": 400,
-    "InvalidHeaderValue": 400,
-    "InvalidPropertyValue": 400,
-    "InvalidQueryParameterValue": 400,
-    "InvalidRequestBody": 400,
-    "InvalidUri": 400,
-    "MissingRequiredProperty": 400,
-    "MissingRequiredQueryParameter": 400,
-    "NotEmulated": 400,  # Our own code. A 5xx would invite retries.
-    "UnsupportedProperty": 400,
-    "UnsupportedQueryParameter": 400,
-    "UnsupportedRequestVersion": 400,
-    "AuthenticationFailed": 403,
-    "JobNotFound": 404,
-    "NodeNotFound": 404,
-    "PoolNotFound": 404,
-    "TaskNotFound": 404,
-    "JobBeingDeleted": 409,
-    "JobExists": 409,
-    "NodeBeingCreated": 409,
-    "NodeBeingReimaged": 409,
-    "NodeBeingStarted": 409,
-    "OperationNotValidOnNode": 409,
-    "PoolBeingDeleted": 409,
-    "PoolBeingResized": 409,
-    "PoolExists": 409,
-    "TaskExists": 409,
-    "RequestBodyTooLarge": 413,
+# NotEmulated is our own code. It is a 400, since a 5xx would invite retries.
+_CODES = {
+    400: """
+        AutoScalingFormulaSyntaxError AutoScalingFormulaTooLong EmptyMetadataKey InvalidAuthenticationInfo
+        InvalidAutoScalingSettings InvalidHeaderValue InvalidHttpVerb InvalidInput InvalidMetadata
+        InvalidPropertyValue InvalidQueryParameterValue InvalidRequestBody InvalidUri MetadataTooLarge
+        MissingRequiredHeader MissingRequiredProperty MissingRequiredQueryParameter
+        MultipleConditionHeadersNotSupported NotEmulated OutOfRangeInput OutOfRangeQueryParameterValue
+        PoolUsageMetricAPIRetired RequestUrlFailedToParse TaskDependenciesNotSpecifiedOnJob
+        TaskDependencyListTooLong TaskDependencyRangesTooLong UnsupportedHeader UnsupportedProperty
+        UnsupportedQueryParameter UnsupportedRequestVersion
+    """,
+    403: """
+        AccountIsDisabled AuthenticationFailed Forbidden IOError InsufficientAccountPermissions
+        TVMCurrentOperationUnsupported
+    """,
+    404: """
+        ApplicationNotFound FileNotFound JobNotFound JobPreparationTaskNotRunOnNode
+        JobReleaseTaskNotRunOnNode JobScheduleNotFound NodeAgentSKUNotFound NodeNotFound NodeUserNotFound
+        PoolNotFound ResourceNotFound TaskNotFound
+    """,
+    405: "UnsupportedHttpVerb",
+    409: """
+        ActiveJobAndScheduleQuotaReached InvalidApplicationPackageReferences JobBeingDeleted
+        JobBeingTerminated JobCompleted JobDisabled JobExists JobNotActive JobPreparationTaskNotSpecified
+        JobPreparationTaskOrReleaseTaskNotSpecified JobReleaseTaskNotSpecified JobScheduleBeingDeleted
+        JobScheduleBeingTerminated JobScheduleCompleted JobScheduleDisabled JobScheduleExists
+        JobScheduleWithSameIdExists JobWithSameIdExists NodeAlreadyInTargetSchedulingState NodeBeingCreated
+        NodeBeingRebooted NodeBeingReimaged NodeBeingStarted NodeStateUnusable NodeUserExists
+        OperationInvalidForCurrentState OperationNotValidOnNode OperationNotValidOnPool PoolBeingCreated
+        PoolBeingDeleted PoolBeingResized PoolExists PoolQuotaReached TaskCompleted TaskExists
+        TaskFilesCleanedup TaskFilesUnavailable TaskIdSameAsJobPreparationTask TaskIdSameAsJobReleaseTask
+        TaskNotCompleted TaskSucceeded
+    """,
+    411: "MissingContentLengthHeader",
+    412: "ConditionNotMet",
+    413: "RequestBodyTooLarge",
+    416: "InvalidRange",
+    429: "TooManyRequests",
+    500: "InternalError OperationTimedOut",
+    503: "ServerBusy TooManyEnableAutoScaleRequests",
 }
+STATUSES = {code: status for status, codes in _CODES.items() for code in codes.split()}
 
 
 class BatchError(Exception):
     """A refusal. The keyword arguments become the key/value details of the reply."""
 
-    def __init__(self, code: str, message: str, **values: str) -> None:
+    def __init__(self, code: str, message: str, /, **values: str) -> None:
         super().__init__(message)
         self.code = code
-        self.status = _STATUS[code]
+        self.status = STATUSES[code]
         self.values = values
+        self.headers: dict[str, str] = {}
 
 
 def not_emulated(what: str) -> BatchError:
@@ -48,6 +62,14 @@ def not_emulated(what: str) -> BatchError:
 
 def bad_property(name: str, reason: str) -> BatchError:
     return BatchError("InvalidPropertyValue", f"Bad {name}: {reason}.", PropertyName=name, Reason=reason)
+
+
+def missing_property(name: str) -> BatchError:
+    return BatchError("MissingRequiredProperty", f"The request needs {name}.", PropertyName=name)
+
+
+def bad_header(name: str, reason: str) -> BatchError:
+    return BatchError("InvalidHeaderValue", f"Bad {name}: {reason}.", HeaderName=name)
 
 
 def unknown_property(name: str) -> BatchError:

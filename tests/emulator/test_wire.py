@@ -159,26 +159,13 @@ async def test_a_bad_property_is_refused_by_name(rest):
 
 
 async def test_what_is_not_modelled_is_refused_by_name(rest):
-    await rest.post("/jobs", job_body())
-    command = {"id": "x", "commandLine": "x"}
     for path, body, name in [
-        ("/pools", pool_body(enableAutoScale=True), "enableAutoScale"),
         ("/pools", pool_body(nodes=10_001), "10,000 nodes"),
-        ("/pools", pool_body(applicationPackageReferences=[{"applicationId": "a"}]), "applicationPackage"),
-        ("/jobs", job_body(poolInfo={"autoPoolSpecification": {"poolLifetimeOption": "job"}}), "autoPool"),
-        ("/jobs", job_body(jobManagerTask=command), "jobManagerTask"),
-        ("/jobs", job_body(jobPreparationTask=command), "jobPreparationTask"),
-        ("/jobs", job_body(onAllTasksComplete="terminateJob"), "onAllTasksComplete"),
-        ("/jobs", job_body(onTaskFailure="performExitOptionsJobAction"), "onTaskFailure"),
-        ("/jobs", job_body(constraints={"maxWallClockTime": "PT1H"}), "maxWallClockTime"),
-        (TASKS, task_body(dependsOn={"taskIds": ["a"]}), "dependsOn"),
-        (TASKS, task_body(exitConditions={"default": {}}), "exitConditions"),
-        ("/jobs/job/terminate", None, "POST /jobs/job/terminate"),
+        ("/certificates", None, "POST /certificates"),
     ]:
         answer = await rest.post(path, body)
         assert answer.error == (400, "NotEmulated"), body
         assert name in answer.json["message"]["value"]
-    assert (await rest.get("/jobs/job", {"If-Match": "*"})).error == (400, "NotEmulated")
 
 
 @pytest.mark.parametrize(

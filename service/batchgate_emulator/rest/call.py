@@ -1,6 +1,6 @@
 """What an operation is given, what it returns, and how it is declared."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
@@ -14,6 +14,7 @@ from ..model.task import Task
 from ..specs.base import Spec, parse
 from ..specs.pool import VacateOption
 from ..ticks import SECOND, http_time
+from . import conditions
 
 Json = dict[str, Any]
 S = TypeVar("S", bound=Spec)
@@ -29,11 +30,13 @@ class Call:
     """A request that is signed and whose query parameters are known. Their names are in lower case."""
 
     account: Account
+    method: str
     origin: str
     path: str
     raw_query: str
     ids: Mapping[str, str]
     query: Mapping[str, str]
+    headers: Mapping[str, str]  # Found in any letter case.
     body: bytes
 
     @property
@@ -51,6 +54,14 @@ class Call:
     def check_option(self, name: str, option: VacateOption) -> None:
         if self.latest and option is VacateOption.RETAINED_DATA:
             raise bad_property(name, f"{option} is not part of API {LATEST_VERSION}")
+
+    def check_conditions(self, resource: Resource[Any]) -> None:
+        """Raise ConditionNotMet, as a 304 or a 412, unless the conditional headers hold."""
+        conditions.check(self.method, self.headers, etag(resource), resource.modified)
+
+    def check_dates(self, modified: int) -> None:
+        """The same for a file, which has no ETag."""
+        conditions.check(self.method, self.headers, None, modified)
 
     def pool(self) -> Pool:
         return self.account.pools[self.ids["poolId"]]
@@ -79,9 +90,12 @@ class Call:
 
 @dataclass(frozen=True, slots=True)
 class Reply:
+    """`content` is a file, sent in place of `body`. Its Content-Length and Content-Type go in `headers`."""
+
     status: int
     body: Json | None = None
     headers: Mapping[str, str] = field(default_factory=dict)
+    content: bytes | Iterable[bytes] | None = None
 
 
 Handler = Callable[[Call], Reply]

@@ -1,10 +1,14 @@
 """The HTTP side of every operation: routing, the checks that all share, and Batch's form of reply."""
 
+import pkgutil
 import uuid
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Generator, Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
+from importlib import import_module
+from pathlib import Path
 from urllib.parse import parse_qsl, quote
 
 import msgspec
@@ -14,18 +18,21 @@ from aiohttp import web
 from ..errors import BatchError, bad_parameter, not_emulated
 from ..model.account import Account
 from ..ticks import http_time, iso_time
-from . import jobs, nodes, pools, tasks
 from .auth import authenticate
 from .call import VERSIONS, Call, Json, Operation, Reply
 
-OPERATIONS = (*pools.OPERATIONS, *nodes.OPERATIONS, *jobs.OPERATIONS, *tasks.OPERATIONS)
-
 _MAX_BODY = 1_048_576
-_CONDITIONS = ("If-Match", "If-None-Match", "If-Modified-Since", "If-Unmodified-Since")
 _ERROR_TYPE = "Microsoft.Azure.Batch.Protocol.Entities.Container.errors"
 
 _encoder = msgspec.json.Encoder(enc_hook=str)
 _log = structlog.get_logger()
+
+
+def operations() -> list[Operation]:
+    """The `OPERATIONS` of every module in this package."""
+    names = [module.name for module in pkgutil.iter_modules([str(Path(__file__).parent)])]
+    modules = [import_module(f".{name}", __package__) for name in names]
+    return [operation for module in modules for operation in getattr(module, "OPERATIONS", ())]
 
 
 @dataclass(frozen=True)
@@ -38,12 +45,12 @@ class Server:
 
     def application(self) -> web.Application:
         app = web.Application(client_max_size=_MAX_BODY)
-        for operation in OPERATIONS:
+        for operation in operations():
             app.router.add_route(operation.method, operation.path, partial(self._serve, operation))
         app.router.add_route("*", "/{path:(?s:.*)}", partial(self._serve, None))
         return app
 
-    async def _serve(self, operation: Operation | None, request: web.Request) -> web.Response:
+    async def _serve(self, operation: Operation | None, request: web.Request) -> web.StreamResponse:
         name = operation.name if operation else "unknown"
         self.requests[name] += 1
         request_id = str(uuid.uuid4())
@@ -52,7 +59,7 @@ class Server:
             reply = await self._answer(operation, request, origin)
         except BatchError as error:
             self.catch_up()
-            reply = Reply(error.status, self._error_body(error, origin, request_id))
+            reply = Reply(error.status, self._error_body(error, origin, request_id), error.headers)
         _log.debug("emulator request", operation=name, status=reply.status, request_id=request_id)
 
         headers = {**reply.headers, "request-id": request_id, "Date": http_time(self.account.timeline.now)}
@@ -60,7 +67,11 @@ class Server:
             headers["client-request-id"] = quote(
                 request.headers.get("client-request-id", ""), errors="replace"
             )
-        if reply.body is None:
+        if reply.content is not None:
+            return await _stream(
+                request, web.StreamResponse(status=reply.status, headers=headers), reply.content
+            )
+        if reply.body is None or reply.status == 304:
             return web.Response(status=reply.status, headers=headers)
         headers["Content-Type"] = "application/json;odata=minimalmetadata"
         return web.Response(status=reply.status, headers=headers, body=_encoder.encode(reply.body))
@@ -73,12 +84,21 @@ class Server:
         if not operation:
             raise not_emulated(f"{request.method} {path}")
         query = _read_query(raw_query, operation)
-        for header in _CONDITIONS:
-            if header in request.headers:
-                raise not_emulated(f"the {header} header")
         body = await _read_body(request)
         self.catch_up()
-        return operation.handler(Call(self.account, origin, path, raw_query, request.match_info, query, body))
+        return operation.handler(
+            Call(
+                self.account,
+                request.method,
+                origin,
+                path,
+                raw_query,
+                request.match_info,
+                query,
+                request.headers,
+                body,
+            )
+        )
 
     def _error_body(self, error: BatchError, origin: str, request_id: str) -> Json:
         text = f"{error}\nRequestId:{request_id}\nTime:{iso_time(self.account.timeline.now)}"
@@ -90,6 +110,21 @@ class Server:
         if error.values:
             body["values"] = [{"key": key, "value": value} for key, value in error.values.items()]
         return body
+
+
+async def _stream(
+    request: web.Request, response: web.StreamResponse, content: bytes | Iterable[bytes]
+) -> web.StreamResponse:
+    try:
+        with suppress(ConnectionError):
+            await response.prepare(request)
+            if request.method != "HEAD":
+                for chunk in [content] if isinstance(content, bytes) else content:
+                    await response.write(chunk)
+    finally:
+        if isinstance(content, Generator):
+            content.close()
+    return response
 
 
 def _read_query(raw_query: str, operation: Operation) -> dict[str, str]:

@@ -7,7 +7,7 @@ from typing import Annotated, Any, ClassVar, Self, TypeAlias, TypeVar
 import msgspec
 from msgspec import UNSET, Meta, UnsetType
 
-from ..errors import BatchError, bad_property, not_emulated, unknown_property
+from ..errors import BatchError, bad_property, missing_property, not_emulated, unknown_property
 from ..ticks import Duration
 
 T = TypeVar("T")
@@ -81,4 +81,4 @@ def _refusal(complaint: str) -> BatchError:
     name = f"{path}.{fault[2]}" if path else fault[2]
     if fault[1] == "contains unknown":
         return unknown_property(name)
-    return BatchError("MissingRequiredProperty", f"The request needs {name}.", PropertyName=name)
+    return missing_property(name)
