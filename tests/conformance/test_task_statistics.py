@@ -5,7 +5,7 @@ from datetime import UTC, datetime, timedelta
 from azure.batch.models import BatchTaskStatistics
 
 from batchgate.v1.task_pb2 import TaskStatistics
-from tests.gateway.fidelity import Comparison
+from tests.conformance.fidelity import Comparison
 
 
 async def test_task_statistics_as_the_sdk_writes_them_arrive_whole(stub, stub_api):

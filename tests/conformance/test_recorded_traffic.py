@@ -10,7 +10,7 @@ from aiohttp import web
 from grpc import StatusCode
 
 from batchgate_server.batch.routes import routes
-from tests.gateway.fidelity import Comparison
+from tests.conformance.fidelity import Comparison
 from tests.support.api import failure
 from tests.support.outside import recordings
 
