@@ -19,6 +19,7 @@ from batchgate_server.codec import Decoder
 from batchgate_server.metrics import Metrics
 from batchgate_server.monitoring import MonitoringServer
 from batchgate_server.rpc.calls import Accounts, Dispatcher
+from batchgate_server.rpc.downloads import download
 from batchgate_server.rpc.info import gateway_info
 from batchgate_server.rpc.passthrough import passthrough
 from batchgate_server.rpc.server import RpcServer
@@ -78,7 +79,7 @@ async def run_gateway(
         hub = Hub(clock, settings.min_poll_interval)
         handlers = {
             **{
-                rpc.name: passthrough(rpc, route, decoder)
+                rpc.name: download(rpc, route) if route.is_download else passthrough(rpc, route, decoder)
                 for rpc in contract.methods()
                 if (route := routes().get(rpc.name))
             },

@@ -51,6 +51,19 @@ def _page_size(request: Any, into: Parameters) -> None:
     into.query["maxresults"] = str(min(request.page_size, MAX_PAGE_SIZE))
 
 
+def _flag(name: str) -> Callable[[Any, Parameters], None]:
+    return lambda _request, into: into.query.update({name: "true"})
+
+
+def _range(request: Any, into: Parameters) -> None:
+    """Batch is not known to take a range with no end, so the download handler supplies the length."""
+    for name in ("offset", "length"):
+        if getattr(request, name) < 0:
+            raise InvalidFieldError(name, "must not be negative")
+    if request.length:
+        into.headers["ocp-range"] = f"bytes={request.offset}-{request.offset + request.length - 1}"
+
+
 def _precondition(request: Any, into: Parameters) -> None:
     for condition, value in request.precondition.ListFields():
         path = f"precondition.{condition.name}"
@@ -59,6 +72,8 @@ def _precondition(request: Any, into: Parameters) -> None:
                 value = times.to_instant(value).format_rfc2822()
             except (ValueError, OverflowError):
                 raise InvalidFieldError(path, "is not a valid Timestamp") from None
+        elif hasattr(request, "file_path"):
+            raise InvalidFieldError(path, "cannot be used: files have no etag")
         elif not (value.isascii() and value.isprintable() and value.strip()):
             raise InvalidFieldError(path, "is not an etag")
         into.headers[condition.name.replace("_", "-")] = value.strip()
@@ -71,4 +86,8 @@ PARAMETERS: dict[str, Callable[[Any, Parameters], None]] = {
     "filter": _filter,
     "page_size": _page_size,
     "precondition": _precondition,
+    "force": _flag("force"),
+    "recursive": _flag("recursive"),
+    "offset": _range,
+    "length": _range,
 }

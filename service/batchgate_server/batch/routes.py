@@ -11,14 +11,15 @@ from google.protobuf.descriptor_pb2 import MethodOptions
 
 from batchgate.v1 import options_pb2
 from batchgate_server import contract
+from batchgate_server.batch.bodies import body_of
 from batchgate_server.batch.http import Request
-from batchgate_server.batch.ids import check_new_id, path_segment
+from batchgate_server.batch.ids import path_segment
 from batchgate_server.batch.parameters import PARAMETERS, Parameters
-from batchgate_server.codec import encode_fields, refuse_unknown_fields, rules, wire_name
+from batchgate_server.codec import refuse_unknown_fields, rules
 
 _METHODS = {"GET", "HEAD", "POST", "PUT", "PATCH", "DELETE"}
-_READ_ELSEWHERE = {"account", "page_token"}
-_FILLED_ELSEWHERE = {"etag", "not_modified", "next_page_token"}
+_READ_ELSEWHERE = {"account", "page_token", "update_mask"}
+_FILLED_ELSEWHERE = {"etag", "not_modified", "next_page_token", "exists"}
 
 
 class RouteError(Exception):
@@ -37,6 +38,7 @@ class Route:
     reply: str  # The response field that takes the reply: see options.proto.
     resource: Descriptor | None  # That field's type.
     is_list: bool
+    is_download: bool
 
     def build(self, message: Any) -> Request:
         """The HTTP request for an RPC's request. Raises InvalidFieldError."""
@@ -47,21 +49,11 @@ class Route:
         for field, _ in message.ListFields():
             if apply := PARAMETERS.get(field.name):
                 apply(message, parameters)
-        body = msgspec.json.encode(self._body(message)) if self.body else None
+        if self.is_download:
+            parameters.headers |= {"accept": "application/octet-stream", "accept-encoding": "identity"}
+        json = body_of(message, self.body, is_field=self.body_is_field)
+        body = None if json is None else msgspec.json.encode(json)
         return Request(self.name, self.method, path, self.is_read, parameters.query, parameters.headers, body)
-
-    def _body(self, message: Any) -> Any:
-        json = encode_fields(message, self.body)
-        if not self.body_is_field:
-            return json
-        (field,) = self.body
-        if _is_resource(field):
-            check_new_id(f"{field.name}.id", getattr(message, field.name).id)
-        return json[wire_name(field)]
-
-
-def _is_resource(field: FieldDescriptor) -> bool:
-    return field.message_type is not None and "etag" in field.message_type.fields_by_name
 
 
 def compile_route(rpc: MethodDescriptor) -> Route:
@@ -81,7 +73,8 @@ def compile_route(rpc: MethodDescriptor) -> Route:
     require(option.body == "*" or rest == [option.body] * bool(option.body), f"no place for {rest}")
     require(option.body not in inputs or rules(inputs[option.body]).required, "the body must be required")
 
-    unfilled = [name for name in outputs if name not in _FILLED_ELSEWHERE]
+    filled = _FILLED_ELSEWHERE | ({"offset", "file"} if rpc.server_streaming else set())
+    unfilled = [name for name in outputs if name not in filled]
     require(
         option.reply == "*" or unfilled == [option.reply] * bool(option.reply), f"nothing fills {unfilled}"
     )
@@ -102,6 +95,7 @@ def compile_route(rpc: MethodDescriptor) -> Route:
         reply=option.reply,
         resource=reply.message_type if reply else None,
         is_list=is_list,
+        is_download=rpc.server_streaming,
     )
 
 

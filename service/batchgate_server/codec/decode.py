@@ -9,7 +9,7 @@ from google.protobuf.message import Message
 
 from batchgate_server.codec import times
 from batchgate_server.codec.errors import MalformedJsonError
-from batchgate_server.codec.names import wire_name, wire_values
+from batchgate_server.codec.names import rules, wire_name, wire_values
 
 Json = bytes | msgspec.Raw
 _Setter = Callable[[Any, Any], None]
@@ -83,9 +83,10 @@ class Decoder:
                     raise MalformedJsonError(name, "has a malformed value") from None
 
     def _compile(self, descriptor: Descriptor) -> dict[str, _Setter]:
-        plan = self._plans[descriptor] = {
-            wire_name(field): self._setter(field) for field in descriptor.fields
-        }
+        plan = self._plans[descriptor] = {}
+        for field in descriptor.fields:
+            name = wire_name(field)
+            plan[name] = _or_flag(plan[name], field.name) if rules(field).empty_list else self._setter(field)
         return plan
 
     def _setter(self, field: FieldDescriptor) -> _Setter:
@@ -130,3 +131,7 @@ def _each(name: str, add: _Setter) -> _Setter:
                 raise MalformedJsonError(f"[{index}]", "has a malformed value") from None
 
     return set_list
+
+
+def _or_flag(set_list: _Setter, flag: str) -> _Setter:
+    return lambda message, values: setattr(message, flag, True) if values == [] else set_list(message, values)

@@ -56,6 +56,8 @@ def _write(values: list[tuple[FieldDescriptor, Any]], required: list[FieldDescri
         name, write = _plan(field)
         try:
             if (written := write(value)) is not None:
+                if name in json:
+                    raise InvalidFieldError("", f"contradicts {rules(field).empty_list}")
                 json[name] = written
         except InvalidFieldError as error:
             raise error.under(field.name) from None
@@ -78,6 +80,8 @@ def _plan(field: FieldDescriptor) -> tuple[str, _Writer]:
     write: _Writer
     if rules(field).output_only:
         return wire_name(field), lambda _: None
+    if rules(field).empty_list:
+        return wire_name(field), lambda _: []
     if field.message_type:
         write = _WELL_KNOWN.get(field.message_type.full_name, encode)
     elif field.enum_type:

@@ -14,6 +14,9 @@ def rules(field: FieldDescriptor) -> options_pb2.FieldRules:
 
 @cache
 def wire_name(field: FieldDescriptor) -> str:
+    if listed := rules(field).empty_list:
+        assert field.containing_type
+        return wire_name(field.containing_type.fields_by_name[listed])
     return rules(field).wire_name or field.json_name
 
 

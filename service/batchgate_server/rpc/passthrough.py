@@ -5,6 +5,8 @@ from typing import Any
 from google.protobuf.descriptor import MethodDescriptor
 from google.protobuf.message_factory import GetMessageClass
 
+from batchgate_server.batch.errors import RefusedError
+from batchgate_server.batch.files import read_file_headers
 from batchgate_server.batch.routes import Route
 from batchgate_server.codec import Decoder
 from batchgate_server.rpc.calls import Call, Handler
@@ -16,14 +18,24 @@ def passthrough(rpc: MethodDescriptor, route: Route, decoder: Decoder) -> Handle
     outputs = rpc.output_type.fields_by_name
 
     async def one(message: Any, call: Call) -> bytes:
-        reply = await call.send(call.account(message.account), route.build(message))
         response = response_type()
-        if reply.status == 304 and "not_modified" in outputs:
-            response.not_modified = True
-        elif route.reply:
-            decoder.decode(reply.body, response if route.reply == "*" else getattr(response, route.reply))
+        try:
+            reply = await call.send(call.account(message.account), route.build(message))
+        except RefusedError as error:
+            if error.status != 404 or "exists" not in outputs:
+                raise
+            call.batch_request_id = error.request_id
+            return b""
+        if "exists" in outputs:
+            response.exists = True
         if "etag" in outputs:
             response.etag = reply.header("etag")
+        if reply.status == 304 and "not_modified" in outputs:
+            response.not_modified = True
+        elif route.reply and route.method == "HEAD":
+            read_file_headers(reply, message.file_path, getattr(response, route.reply))
+        elif route.reply:
+            decoder.decode(reply.body, response if route.reply == "*" else getattr(response, route.reply))
         return bytes(response.SerializeToString())
 
     async def page(message: Any, call: Call) -> bytes:

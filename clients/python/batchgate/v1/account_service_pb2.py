@@ -22,11 +22,12 @@ _runtime_version.ValidateProtobufRuntimeVersion(
 _sym_db = _symbol_database.Default()
 
 
+from batchgate.v1 import account_pb2 as batchgate_dot_v1_dot_account__pb2
 from batchgate.v1 import options_pb2 as batchgate_dot_v1_dot_options__pb2
 from batchgate.v1 import pool_pb2 as batchgate_dot_v1_dot_pool__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\"batchgate/v1/account_service.proto\x12\x0c\x62\x61tchgate.v1\x1a\x1a\x62\x61tchgate/v1/options.proto\x1a\x17\x62\x61tchgate/v1/pool.proto\"(\n\x15GetGatewayInfoRequest\x12\x0f\n\x07\x61\x63\x63ount\x18\x01 \x01(\t\"}\n\x16GetGatewayInfoResponse\x12\x0f\n\x07version\x18\x01 \x01(\t\x12\x13\n\x0b\x61pi_version\x18\x02 \x01(\t\x12\x10\n\x08\x65mulator\x18\x03 \x01(\x08\x12+\n\x08\x61\x63\x63ounts\x18\x04 \x03(\x0b\x32\x19.batchgate.v1.AccountInfo\"c\n\x19ListPoolNodeCountsRequest\x12\x0f\n\x07\x61\x63\x63ount\x18\x01 \x01(\t\x12\x0e\n\x06\x66ilter\x18\x02 \x01(\t\x12\x11\n\tpage_size\x18\x03 \x01(\x05\x12\x12\n\npage_token\x18\x04 \x01(\t\"m\n\x1aListPoolNodeCountsResponse\x12\x36\n\x10pool_node_counts\x18\x01 \x03(\x0b\x32\x1c.batchgate.v1.PoolNodeCounts\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"B\n\x0b\x41\x63\x63ountInfo\x12\r\n\x05\x61lias\x18\x01 \x01(\t\x12\x10\n\x08\x65ndpoint\x18\x02 \x01(\t\x12\x12\n\nis_default\x18\x03 \x01(\x08\x32\x81\x02\n\x0e\x41\x63\x63ountService\x12[\n\x0eGetGatewayInfo\x12#.batchgate.v1.GetGatewayInfoRequest\x1a$.batchgate.v1.GetGatewayInfoResponse\x12\x91\x01\n\x12ListPoolNodeCounts\x12\'.batchgate.v1.ListPoolNodeCountsRequest\x1a(.batchgate.v1.ListPoolNodeCountsResponse\"(\xaa\x98&$\n\x03GET\x12\x0b/nodecounts\"\x10pool_node_countsB\x11P\x01\xaa\x02\x0c\x42\x61tchgate.V1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\"batchgate/v1/account_service.proto\x12\x0c\x62\x61tchgate.v1\x1a\x1a\x62\x61tchgate/v1/account.proto\x1a\x1a\x62\x61tchgate/v1/options.proto\x1a\x17\x62\x61tchgate/v1/pool.proto\"(\n\x15GetGatewayInfoRequest\x12\x0f\n\x07\x61\x63\x63ount\x18\x01 \x01(\t\"}\n\x16GetGatewayInfoResponse\x12\x0f\n\x07version\x18\x01 \x01(\t\x12\x13\n\x0b\x61pi_version\x18\x02 \x01(\t\x12\x10\n\x08\x65mulator\x18\x03 \x01(\x08\x12+\n\x08\x61\x63\x63ounts\x18\x04 \x03(\x0b\x32\x19.batchgate.v1.AccountInfo\"Q\n\x17ListApplicationsRequest\x12\x0f\n\x07\x61\x63\x63ount\x18\x01 \x01(\t\x12\x11\n\tpage_size\x18\x02 \x01(\x05\x12\x12\n\npage_token\x18\x03 \x01(\t\"k\n\x18ListApplicationsResponse\x12\x36\n\x0c\x61pplications\x18\x01 \x03(\x0b\x32 .batchgate.v1.ApplicationSummary\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"@\n\x15GetApplicationRequest\x12\x0f\n\x07\x61\x63\x63ount\x18\x01 \x01(\t\x12\x16\n\x0e\x61pplication_id\x18\x02 \x01(\t\"O\n\x16GetApplicationResponse\x12\x35\n\x0b\x61pplication\x18\x01 \x01(\x0b\x32 .batchgate.v1.ApplicationSummary\"d\n\x1aListSupportedImagesRequest\x12\x0f\n\x07\x61\x63\x63ount\x18\x01 \x01(\t\x12\x0e\n\x06\x66ilter\x18\x02 \x01(\t\x12\x11\n\tpage_size\x18\x03 \x01(\x05\x12\x12\n\npage_token\x18\x04 \x01(\t\"f\n\x1bListSupportedImagesResponse\x12.\n\x06images\x18\x01 \x03(\x0b\x32\x1e.batchgate.v1.ImageInformation\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"c\n\x19ListPoolNodeCountsRequest\x12\x0f\n\x07\x61\x63\x63ount\x18\x01 \x01(\t\x12\x0e\n\x06\x66ilter\x18\x02 \x01(\t\x12\x11\n\tpage_size\x18\x03 \x01(\x05\x12\x12\n\npage_token\x18\x04 \x01(\t\"m\n\x1aListPoolNodeCountsResponse\x12\x36\n\x10pool_node_counts\x18\x01 \x03(\x0b\x32\x1c.batchgate.v1.PoolNodeCounts\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"B\n\x0b\x41\x63\x63ountInfo\x12\r\n\x05\x61lias\x18\x01 \x01(\t\x12\x10\n\x08\x65ndpoint\x18\x02 \x01(\t\x12\x12\n\nis_default\x18\x03 \x01(\x08\x32\xb5\x05\n\x0e\x41\x63\x63ountService\x12[\n\x0eGetGatewayInfo\x12#.batchgate.v1.GetGatewayInfoRequest\x1a$.batchgate.v1.GetGatewayInfoResponse\x12\x89\x01\n\x10ListApplications\x12%.batchgate.v1.ListApplicationsRequest\x1a&.batchgate.v1.ListApplicationsResponse\"&\xaa\x98&\"\n\x03GET\x12\r/applications\"\x0c\x61pplications\x12\x93\x01\n\x0eGetApplication\x12#.batchgate.v1.GetApplicationRequest\x1a$.batchgate.v1.GetApplicationResponse\"6\xaa\x98&2\n\x03GET\x12\x1e/applications/{application_id}\"\x0b\x61pplication\x12\x8f\x01\n\x13ListSupportedImages\x12(.batchgate.v1.ListSupportedImagesRequest\x1a).batchgate.v1.ListSupportedImagesResponse\"#\xaa\x98&\x1f\n\x03GET\x12\x10/supportedimages\"\x06images\x12\x91\x01\n\x12ListPoolNodeCounts\x12\'.batchgate.v1.ListPoolNodeCountsRequest\x1a(.batchgate.v1.ListPoolNodeCountsResponse\"(\xaa\x98&$\n\x03GET\x12\x0b/nodecounts\"\x10pool_node_countsB\x11P\x01\xaa\x02\x0c\x42\x61tchgate.V1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -34,18 +35,36 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'batchgate.v1.account_servic
 if not _descriptor._USE_C_DESCRIPTORS:
   _globals['DESCRIPTOR']._loaded_options = None
   _globals['DESCRIPTOR']._serialized_options = b'P\001\252\002\014Batchgate.V1'
+  _globals['_ACCOUNTSERVICE'].methods_by_name['ListApplications']._loaded_options = None
+  _globals['_ACCOUNTSERVICE'].methods_by_name['ListApplications']._serialized_options = b'\252\230&\"\n\003GET\022\r/applications\"\014applications'
+  _globals['_ACCOUNTSERVICE'].methods_by_name['GetApplication']._loaded_options = None
+  _globals['_ACCOUNTSERVICE'].methods_by_name['GetApplication']._serialized_options = b'\252\230&2\n\003GET\022\036/applications/{application_id}\"\013application'
+  _globals['_ACCOUNTSERVICE'].methods_by_name['ListSupportedImages']._loaded_options = None
+  _globals['_ACCOUNTSERVICE'].methods_by_name['ListSupportedImages']._serialized_options = b'\252\230&\037\n\003GET\022\020/supportedimages\"\006images'
   _globals['_ACCOUNTSERVICE'].methods_by_name['ListPoolNodeCounts']._loaded_options = None
   _globals['_ACCOUNTSERVICE'].methods_by_name['ListPoolNodeCounts']._serialized_options = b'\252\230&$\n\003GET\022\013/nodecounts\"\020pool_node_counts'
-  _globals['_GETGATEWAYINFOREQUEST']._serialized_start=105
-  _globals['_GETGATEWAYINFOREQUEST']._serialized_end=145
-  _globals['_GETGATEWAYINFORESPONSE']._serialized_start=147
-  _globals['_GETGATEWAYINFORESPONSE']._serialized_end=272
-  _globals['_LISTPOOLNODECOUNTSREQUEST']._serialized_start=274
-  _globals['_LISTPOOLNODECOUNTSREQUEST']._serialized_end=373
-  _globals['_LISTPOOLNODECOUNTSRESPONSE']._serialized_start=375
-  _globals['_LISTPOOLNODECOUNTSRESPONSE']._serialized_end=484
-  _globals['_ACCOUNTINFO']._serialized_start=486
-  _globals['_ACCOUNTINFO']._serialized_end=552
-  _globals['_ACCOUNTSERVICE']._serialized_start=555
-  _globals['_ACCOUNTSERVICE']._serialized_end=812
+  _globals['_GETGATEWAYINFOREQUEST']._serialized_start=133
+  _globals['_GETGATEWAYINFOREQUEST']._serialized_end=173
+  _globals['_GETGATEWAYINFORESPONSE']._serialized_start=175
+  _globals['_GETGATEWAYINFORESPONSE']._serialized_end=300
+  _globals['_LISTAPPLICATIONSREQUEST']._serialized_start=302
+  _globals['_LISTAPPLICATIONSREQUEST']._serialized_end=383
+  _globals['_LISTAPPLICATIONSRESPONSE']._serialized_start=385
+  _globals['_LISTAPPLICATIONSRESPONSE']._serialized_end=492
+  _globals['_GETAPPLICATIONREQUEST']._serialized_start=494
+  _globals['_GETAPPLICATIONREQUEST']._serialized_end=558
+  _globals['_GETAPPLICATIONRESPONSE']._serialized_start=560
+  _globals['_GETAPPLICATIONRESPONSE']._serialized_end=639
+  _globals['_LISTSUPPORTEDIMAGESREQUEST']._serialized_start=641
+  _globals['_LISTSUPPORTEDIMAGESREQUEST']._serialized_end=741
+  _globals['_LISTSUPPORTEDIMAGESRESPONSE']._serialized_start=743
+  _globals['_LISTSUPPORTEDIMAGESRESPONSE']._serialized_end=845
+  _globals['_LISTPOOLNODECOUNTSREQUEST']._serialized_start=847
+  _globals['_LISTPOOLNODECOUNTSREQUEST']._serialized_end=946
+  _globals['_LISTPOOLNODECOUNTSRESPONSE']._serialized_start=948
+  _globals['_LISTPOOLNODECOUNTSRESPONSE']._serialized_end=1057
+  _globals['_ACCOUNTINFO']._serialized_start=1059
+  _globals['_ACCOUNTINFO']._serialized_end=1125
+  _globals['_ACCOUNTSERVICE']._serialized_start=1128
+  _globals['_ACCOUNTSERVICE']._serialized_end=1821
 # @@protoc_insertion_point(module_scope)

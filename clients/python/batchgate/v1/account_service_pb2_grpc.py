@@ -40,6 +40,21 @@ class AccountServiceStub:
                 request_serializer=batchgate_dot_v1_dot_account__service__pb2.GetGatewayInfoRequest.SerializeToString,
                 response_deserializer=batchgate_dot_v1_dot_account__service__pb2.GetGatewayInfoResponse.FromString,
                 _registered_method=True)
+        self.ListApplications = channel.unary_unary(
+                '/batchgate.v1.AccountService/ListApplications',
+                request_serializer=batchgate_dot_v1_dot_account__service__pb2.ListApplicationsRequest.SerializeToString,
+                response_deserializer=batchgate_dot_v1_dot_account__service__pb2.ListApplicationsResponse.FromString,
+                _registered_method=True)
+        self.GetApplication = channel.unary_unary(
+                '/batchgate.v1.AccountService/GetApplication',
+                request_serializer=batchgate_dot_v1_dot_account__service__pb2.GetApplicationRequest.SerializeToString,
+                response_deserializer=batchgate_dot_v1_dot_account__service__pb2.GetApplicationResponse.FromString,
+                _registered_method=True)
+        self.ListSupportedImages = channel.unary_unary(
+                '/batchgate.v1.AccountService/ListSupportedImages',
+                request_serializer=batchgate_dot_v1_dot_account__service__pb2.ListSupportedImagesRequest.SerializeToString,
+                response_deserializer=batchgate_dot_v1_dot_account__service__pb2.ListSupportedImagesResponse.FromString,
+                _registered_method=True)
         self.ListPoolNodeCounts = channel.unary_unary(
                 '/batchgate.v1.AccountService/ListPoolNodeCounts',
                 request_serializer=batchgate_dot_v1_dot_account__service__pb2.ListPoolNodeCountsRequest.SerializeToString,
@@ -53,6 +68,27 @@ class AccountServiceServicer:
 
     def GetGatewayInfo(self, request, context):
         """Describes this gateway. It sends nothing to Batch.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListApplications(self, request, context):
+        """Lists the applications that have a package ready to use.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetApplication(self, request, context):
+        """Reads one application.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListSupportedImages(self, request, context):
+        """Lists the Marketplace images that a pool can use.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -72,6 +108,21 @@ def add_AccountServiceServicer_to_server(servicer, server):
                     servicer.GetGatewayInfo,
                     request_deserializer=batchgate_dot_v1_dot_account__service__pb2.GetGatewayInfoRequest.FromString,
                     response_serializer=batchgate_dot_v1_dot_account__service__pb2.GetGatewayInfoResponse.SerializeToString,
+            ),
+            'ListApplications': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListApplications,
+                    request_deserializer=batchgate_dot_v1_dot_account__service__pb2.ListApplicationsRequest.FromString,
+                    response_serializer=batchgate_dot_v1_dot_account__service__pb2.ListApplicationsResponse.SerializeToString,
+            ),
+            'GetApplication': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetApplication,
+                    request_deserializer=batchgate_dot_v1_dot_account__service__pb2.GetApplicationRequest.FromString,
+                    response_serializer=batchgate_dot_v1_dot_account__service__pb2.GetApplicationResponse.SerializeToString,
+            ),
+            'ListSupportedImages': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListSupportedImages,
+                    request_deserializer=batchgate_dot_v1_dot_account__service__pb2.ListSupportedImagesRequest.FromString,
+                    response_serializer=batchgate_dot_v1_dot_account__service__pb2.ListSupportedImagesResponse.SerializeToString,
             ),
             'ListPoolNodeCounts': grpc.unary_unary_rpc_method_handler(
                     servicer.ListPoolNodeCounts,
@@ -107,6 +158,87 @@ class AccountService:
             '/batchgate.v1.AccountService/GetGatewayInfo',
             batchgate_dot_v1_dot_account__service__pb2.GetGatewayInfoRequest.SerializeToString,
             batchgate_dot_v1_dot_account__service__pb2.GetGatewayInfoResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListApplications(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/batchgate.v1.AccountService/ListApplications',
+            batchgate_dot_v1_dot_account__service__pb2.ListApplicationsRequest.SerializeToString,
+            batchgate_dot_v1_dot_account__service__pb2.ListApplicationsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetApplication(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/batchgate.v1.AccountService/GetApplication',
+            batchgate_dot_v1_dot_account__service__pb2.GetApplicationRequest.SerializeToString,
+            batchgate_dot_v1_dot_account__service__pb2.GetApplicationResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListSupportedImages(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/batchgate.v1.AccountService/ListSupportedImages',
+            batchgate_dot_v1_dot_account__service__pb2.ListSupportedImagesRequest.SerializeToString,
+            batchgate_dot_v1_dot_account__service__pb2.ListSupportedImagesResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -35,6 +35,12 @@ class AccountServiceStub:
     def __new__(cls, channel: _aio.Channel) -> AccountServiceAsyncStub: ...
     GetGatewayInfo: _grpc.UnaryUnaryMultiCallable[_account_service_pb2.GetGatewayInfoRequest, _account_service_pb2.GetGatewayInfoResponse]
     """Describes this gateway. It sends nothing to Batch."""
+    ListApplications: _grpc.UnaryUnaryMultiCallable[_account_service_pb2.ListApplicationsRequest, _account_service_pb2.ListApplicationsResponse]
+    """Lists the applications that have a package ready to use."""
+    GetApplication: _grpc.UnaryUnaryMultiCallable[_account_service_pb2.GetApplicationRequest, _account_service_pb2.GetApplicationResponse]
+    """Reads one application."""
+    ListSupportedImages: _grpc.UnaryUnaryMultiCallable[_account_service_pb2.ListSupportedImagesRequest, _account_service_pb2.ListSupportedImagesResponse]
+    """Lists the Marketplace images that a pool can use."""
     ListPoolNodeCounts: _grpc.UnaryUnaryMultiCallable[_account_service_pb2.ListPoolNodeCountsRequest, _account_service_pb2.ListPoolNodeCountsResponse]
     """Counts each pool's nodes by state. The counts may trail ListNodes."""
 
@@ -45,6 +51,12 @@ class AccountServiceAsyncStub(AccountServiceStub):
     def __init__(self, channel: _aio.Channel) -> None: ...
     GetGatewayInfo: _aio.UnaryUnaryMultiCallable[_account_service_pb2.GetGatewayInfoRequest, _account_service_pb2.GetGatewayInfoResponse]  # type: ignore[assignment]
     """Describes this gateway. It sends nothing to Batch."""
+    ListApplications: _aio.UnaryUnaryMultiCallable[_account_service_pb2.ListApplicationsRequest, _account_service_pb2.ListApplicationsResponse]  # type: ignore[assignment]
+    """Lists the applications that have a package ready to use."""
+    GetApplication: _aio.UnaryUnaryMultiCallable[_account_service_pb2.GetApplicationRequest, _account_service_pb2.GetApplicationResponse]  # type: ignore[assignment]
+    """Reads one application."""
+    ListSupportedImages: _aio.UnaryUnaryMultiCallable[_account_service_pb2.ListSupportedImagesRequest, _account_service_pb2.ListSupportedImagesResponse]  # type: ignore[assignment]
+    """Lists the Marketplace images that a pool can use."""
     ListPoolNodeCounts: _aio.UnaryUnaryMultiCallable[_account_service_pb2.ListPoolNodeCountsRequest, _account_service_pb2.ListPoolNodeCountsResponse]  # type: ignore[assignment]
     """Counts each pool's nodes by state. The counts may trail ListNodes."""
 
@@ -58,6 +70,30 @@ class AccountServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_account_service_pb2.GetGatewayInfoResponse, _abc.Awaitable[_account_service_pb2.GetGatewayInfoResponse]]:
         """Describes this gateway. It sends nothing to Batch."""
+
+    @_abc_1.abstractmethod
+    def ListApplications(
+        self,
+        request: _account_service_pb2.ListApplicationsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_account_service_pb2.ListApplicationsResponse, _abc.Awaitable[_account_service_pb2.ListApplicationsResponse]]:
+        """Lists the applications that have a package ready to use."""
+
+    @_abc_1.abstractmethod
+    def GetApplication(
+        self,
+        request: _account_service_pb2.GetApplicationRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_account_service_pb2.GetApplicationResponse, _abc.Awaitable[_account_service_pb2.GetApplicationResponse]]:
+        """Reads one application."""
+
+    @_abc_1.abstractmethod
+    def ListSupportedImages(
+        self,
+        request: _account_service_pb2.ListSupportedImagesRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_account_service_pb2.ListSupportedImagesResponse, _abc.Awaitable[_account_service_pb2.ListSupportedImagesResponse]]:
+        """Lists the Marketplace images that a pool can use."""
 
     @_abc_1.abstractmethod
     def ListPoolNodeCounts(

@@ -142,6 +142,34 @@ ON_TASK_FAILURE_PERFORM_EXIT_OPTIONS_JOB_ACTION: OnTaskFailure.ValueType  # 2
 """Take the `job_action` that the task's `exit_conditions` give for that failure."""
 Global___OnTaskFailure: _TypeAlias = OnTaskFailure  # noqa: Y015
 
+class _DisableJobOption:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _DisableJobOptionEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_DisableJobOption.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    DISABLE_JOB_OPTION_UNSPECIFIED: _DisableJobOption.ValueType  # 0
+    """Not set, or a value from Batch that this contract does not know."""
+    DISABLE_JOB_OPTION_REQUEUE: _DisableJobOption.ValueType  # 1
+    """Stop them, to run again once the job is enabled."""
+    DISABLE_JOB_OPTION_TERMINATE: _DisableJobOption.ValueType  # 2
+    """Stop them for good, as failures."""
+    DISABLE_JOB_OPTION_WAIT: _DisableJobOption.ValueType  # 3
+    """Let them end."""
+
+class DisableJobOption(_DisableJobOption, metaclass=_DisableJobOptionEnumTypeWrapper):
+    """What disabling a job does to its running tasks."""
+
+DISABLE_JOB_OPTION_UNSPECIFIED: DisableJobOption.ValueType  # 0
+"""Not set, or a value from Batch that this contract does not know."""
+DISABLE_JOB_OPTION_REQUEUE: DisableJobOption.ValueType  # 1
+"""Stop them, to run again once the job is enabled."""
+DISABLE_JOB_OPTION_TERMINATE: DisableJobOption.ValueType  # 2
+"""Stop them for good, as failures."""
+DISABLE_JOB_OPTION_WAIT: DisableJobOption.ValueType  # 3
+"""Let them end."""
+Global___DisableJobOption: _TypeAlias = DisableJobOption  # noqa: Y015
+
 @_typing.final
 class CloudJob(_message.Message):
     """A group of tasks that run on one pool."""

@@ -25,10 +25,12 @@ _sym_db = _symbol_database.Default()
 from batchgate.v1 import job_pb2 as batchgate_dot_v1_dot_job__pb2
 from batchgate.v1 import options_pb2 as batchgate_dot_v1_dot_options__pb2
 from batchgate.v1 import precondition_pb2 as batchgate_dot_v1_dot_precondition__pb2
+from batchgate.v1 import special_task_status_pb2 as batchgate_dot_v1_dot_special__task__status__pb2
+from batchgate.v1 import update_pb2 as batchgate_dot_v1_dot_update__pb2
 from google.protobuf import field_mask_pb2 as google_dot_protobuf_dot_field__mask__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1e\x62\x61tchgate/v1/job_service.proto\x12\x0c\x62\x61tchgate.v1\x1a\x16\x62\x61tchgate/v1/job.proto\x1a\x1a\x62\x61tchgate/v1/options.proto\x1a\x1f\x62\x61tchgate/v1/precondition.proto\x1a google/protobuf/field_mask.proto\"P\n\x10\x43reateJobRequest\x12\x0f\n\x07\x61\x63\x63ount\x18\x01 \x01(\t\x12+\n\x03job\x18\x02 \x01(\x0b\x32\x16.batchgate.v1.CloudJobB\x06\x9a\x98&\x02\x10\x01\"!\n\x11\x43reateJobResponse\x12\x0c\n\x04\x65tag\x18\x01 \x01(\t\"\xa8\x01\n\rGetJobRequest\x12\x0f\n\x07\x61\x63\x63ount\x18\x01 \x01(\t\x12\x0e\n\x06job_id\x18\x02 \x01(\t\x12-\n\tread_mask\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.FieldMask\x12\x15\n\rinclude_stats\x18\x04 \x01(\x08\x12\x30\n\x0cprecondition\x18\x05 \x01(\x0b\x32\x1a.batchgate.v1.Precondition\"Y\n\x0eGetJobResponse\x12#\n\x03job\x18\x01 \x01(\x0b\x32\x16.batchgate.v1.CloudJob\x12\x0c\n\x04\x65tag\x18\x02 \x01(\t\x12\x14\n\x0cnot_modified\x18\x03 \x01(\x08\"\x9f\x01\n\x0fListJobsRequest\x12\x0f\n\x07\x61\x63\x63ount\x18\x01 \x01(\t\x12\x0e\n\x06\x66ilter\x18\x02 \x01(\t\x12-\n\tread_mask\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.FieldMask\x12\x15\n\rinclude_stats\x18\x04 \x01(\x08\x12\x11\n\tpage_size\x18\x05 \x01(\x05\x12\x12\n\npage_token\x18\x06 \x01(\t\"Q\n\x10ListJobsResponse\x12$\n\x04jobs\x18\x01 \x03(\x0b\x32\x16.batchgate.v1.CloudJob\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t2\xba\x02\n\nJobService\x12\x64\n\tCreateJob\x12\x1e.batchgate.v1.CreateJobRequest\x1a\x1f.batchgate.v1.CreateJobResponse\"\x16\xaa\x98&\x12\n\x04POST\x12\x05/jobs\x1a\x03job\x12\x63\n\x06GetJob\x12\x1b.batchgate.v1.GetJobRequest\x1a\x1c.batchgate.v1.GetJobResponse\"\x1e\xaa\x98&\x1a\n\x03GET\x12\x0e/jobs/{job_id}\"\x03job\x12\x61\n\x08ListJobs\x12\x1d.batchgate.v1.ListJobsRequest\x1a\x1e.batchgate.v1.ListJobsResponse\"\x16\xaa\x98&\x12\n\x03GET\x12\x05/jobs\"\x04jobsB\x11P\x01\xaa\x02\x0c\x42\x61tchgate.V1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1e\x62\x61tchgate/v1/job_service.proto\x12\x0c\x62\x61tchgate.v1\x1a\x16\x62\x61tchgate/v1/job.proto\x1a\x1a\x62\x61tchgate/v1/options.proto\x1a\x1f\x62\x61tchgate/v1/precondition.proto\x1a&batchgate/v1/special_task_status.proto\x1a\x19\x62\x61tchgate/v1/update.proto\x1a google/protobuf/field_mask.proto\"P\n\x10\x43reateJobRequest\x12\x0f\n\x07\x61\x63\x63ount\x18\x01 \x01(\t\x12+\n\x03job\x18\x02 \x01(\x0b\x32\x16.batchgate.v1.CloudJobB\x06\x9a\x98&\x02\x10\x01\"!\n\x11\x43reateJobResponse\x12\x0c\n\x04\x65tag\x18\x01 \x01(\t\"\xa8\x01\n\rGetJobRequest\x12\x0f\n\x07\x61\x63\x63ount\x18\x01 \x01(\t\x12\x0e\n\x06job_id\x18\x02 \x01(\t\x12-\n\tread_mask\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.FieldMask\x12\x15\n\rinclude_stats\x18\x04 \x01(\x08\x12\x30\n\x0cprecondition\x18\x05 \x01(\x0b\x32\x1a.batchgate.v1.Precondition\"Y\n\x0eGetJobResponse\x12#\n\x03job\x18\x01 \x01(\x0b\x32\x16.batchgate.v1.CloudJob\x12\x0c\n\x04\x65tag\x18\x02 \x01(\t\x12\x14\n\x0cnot_modified\x18\x03 \x01(\x08\"\x9f\x01\n\x0fListJobsRequest\x12\x0f\n\x07\x61\x63\x63ount\x18\x01 \x01(\t\x12\x0e\n\x06\x66ilter\x18\x02 \x01(\t\x12-\n\tread_mask\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.FieldMask\x12\x15\n\rinclude_stats\x18\x04 \x01(\x08\x12\x11\n\tpage_size\x18\x05 \x01(\x05\x12\x12\n\npage_token\x18\x06 \x01(\t\"Q\n\x10ListJobsResponse\x12$\n\x04jobs\x18\x01 \x03(\x0b\x32\x16.batchgate.v1.CloudJob\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"\xc4\x01\n\x1bListJobsFromScheduleRequest\x12\x0f\n\x07\x61\x63\x63ount\x18\x01 \x01(\t\x12\x17\n\x0fjob_schedule_id\x18\x02 \x01(\t\x12\x0e\n\x06\x66ilter\x18\x03 \x01(\t\x12-\n\tread_mask\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.FieldMask\x12\x15\n\rinclude_stats\x18\x05 \x01(\x08\x12\x11\n\tpage_size\x18\x06 \x01(\x05\x12\x12\n\npage_token\x18\x07 \x01(\t\"]\n\x1cListJobsFromScheduleResponse\x12$\n\x04jobs\x18\x01 \x03(\x0b\x32\x16.batchgate.v1.CloudJob\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\":\n\x17GetJobTaskCountsRequest\x12\x0f\n\x07\x61\x63\x63ount\x18\x01 \x01(\t\x12\x0e\n\x06job_id\x18\x02 \x01(\t\"\x81\x01\n\x18GetJobTaskCountsResponse\x12-\n\x0btask_counts\x18\x01 \x01(\x0b\x32\x18.batchgate.v1.TaskCounts\x12\x36\n\x10task_slot_counts\x18\x02 \x01(\x0b\x32\x1c.batchgate.v1.TaskSlotCounts\"\xb6\x01\n-ListJobPreparationAndReleaseTaskStatusRequest\x12\x0f\n\x07\x61\x63\x63ount\x18\x01 \x01(\t\x12\x0e\n\x06job_id\x18\x02 \x01(\t\x12\x0e\n\x06\x66ilter\x18\x03 \x01(\t\x12-\n\tread_mask\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.FieldMask\x12\x11\n\tpage_size\x18\x05 \x01(\x05\x12\x12\n\npage_token\x18\x06 \x01(\t\"\x9b\x01\n.ListJobPreparationAndReleaseTaskStatusResponse\x12P\n\x08statuses\x18\x01 \x03(\x0b\x32>.batchgate.v1.JobPreparationAndReleaseTaskExecutionInformation\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"\xcc\x01\n\x10UpdateJobRequest\x12\x0f\n\x07\x61\x63\x63ount\x18\x01 \x01(\t\x12\x0e\n\x06job_id\x18\x02 \x01(\t\x12\x34\n\x03job\x18\x03 \x01(\x0b\x32\x1f.batchgate.v1.JobPatchParameterB\x06\x9a\x98&\x02\x10\x01\x12/\n\x0bupdate_mask\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.FieldMask\x12\x30\n\x0cprecondition\x18\x05 \x01(\x0b\x32\x1a.batchgate.v1.Precondition\"!\n\x11UpdateJobResponse\x12\x0c\n\x04\x65tag\x18\x01 \x01(\t\"\x9d\x01\n\x11ReplaceJobRequest\x12\x0f\n\x07\x61\x63\x63ount\x18\x01 \x01(\t\x12\x0e\n\x06job_id\x18\x02 \x01(\t\x12\x35\n\x03job\x18\x03 \x01(\x0b\x32 .batchgate.v1.JobUpdateParameterB\x06\x9a\x98&\x02\x10\x01\x12\x30\n\x0cprecondition\x18\x04 \x01(\x0b\x32\x1a.batchgate.v1.Precondition\"\"\n\x12ReplaceJobResponse\x12\x0c\n\x04\x65tag\x18\x01 \x01(\t\"\xbc\x01\n\x11\x44isableJobRequest\x12\x0f\n\x07\x61\x63\x63ount\x18\x01 \x01(\t\x12\x0e\n\x06job_id\x18\x02 \x01(\t\x12\x42\n\rdisable_tasks\x18\x03 \x01(\x0e\x32\x1e.batchgate.v1.DisableJobOptionB\x06\x9a\x98&\x02\x10\x01H\x00\x88\x01\x01\x12\x30\n\x0cprecondition\x18\x04 \x01(\x0b\x32\x1a.batchgate.v1.PreconditionB\x10\n\x0e_disable_tasks\"\"\n\x12\x44isableJobResponse\x12\x0c\n\x04\x65tag\x18\x01 \x01(\t\"e\n\x10\x45nableJobRequest\x12\x0f\n\x07\x61\x63\x63ount\x18\x01 \x01(\t\x12\x0e\n\x06job_id\x18\x02 \x01(\t\x12\x30\n\x0cprecondition\x18\x03 \x01(\x0b\x32\x1a.batchgate.v1.Precondition\"!\n\x11\x45nableJobResponse\x12\x0c\n\x04\x65tag\x18\x01 \x01(\t\"\xab\x01\n\x13TerminateJobRequest\x12\x0f\n\x07\x61\x63\x63ount\x18\x01 \x01(\t\x12\x0e\n\x06job_id\x18\x02 \x01(\t\x12\x1d\n\x10terminate_reason\x18\x03 \x01(\tH\x00\x88\x01\x01\x12\r\n\x05\x66orce\x18\x04 \x01(\x08\x12\x30\n\x0cprecondition\x18\x05 \x01(\x0b\x32\x1a.batchgate.v1.PreconditionB\x13\n\x11_terminate_reason\"$\n\x14TerminateJobResponse\x12\x0c\n\x04\x65tag\x18\x01 \x01(\t\"t\n\x10\x44\x65leteJobRequest\x12\x0f\n\x07\x61\x63\x63ount\x18\x01 \x01(\t\x12\x0e\n\x06job_id\x18\x02 \x01(\t\x12\r\n\x05\x66orce\x18\x03 \x01(\x08\x12\x30\n\x0cprecondition\x18\x04 \x01(\x0b\x32\x1a.batchgate.v1.Precondition\"\x13\n\x11\x44\x65leteJobResponse2\x92\x0c\n\nJobService\x12\x64\n\tCreateJob\x12\x1e.batchgate.v1.CreateJobRequest\x1a\x1f.batchgate.v1.CreateJobResponse\"\x16\xaa\x98&\x12\n\x04POST\x12\x05/jobs\x1a\x03job\x12\x63\n\x06GetJob\x12\x1b.batchgate.v1.GetJobRequest\x1a\x1c.batchgate.v1.GetJobResponse\"\x1e\xaa\x98&\x1a\n\x03GET\x12\x0e/jobs/{job_id}\"\x03job\x12\x61\n\x08ListJobs\x12\x1d.batchgate.v1.ListJobsRequest\x1a\x1e.batchgate.v1.ListJobsResponse\"\x16\xaa\x98&\x12\n\x03GET\x12\x05/jobs\"\x04jobs\x12\xa4\x01\n\x14ListJobsFromSchedule\x12).batchgate.v1.ListJobsFromScheduleRequest\x1a*.batchgate.v1.ListJobsFromScheduleResponse\"5\xaa\x98&1\n\x03GET\x12$/jobschedules/{job_schedule_id}/jobs\"\x04jobs\x12\x8a\x01\n\x10GetJobTaskCounts\x12%.batchgate.v1.GetJobTaskCountsRequest\x1a&.batchgate.v1.GetJobTaskCountsResponse\"\'\xaa\x98&#\n\x03GET\x12\x19/jobs/{job_id}/taskcounts\"\x01*\x12\xeb\x01\n&ListJobPreparationAndReleaseTaskStatus\x12;.batchgate.v1.ListJobPreparationAndReleaseTaskStatusRequest\x1a<.batchgate.v1.ListJobPreparationAndReleaseTaskStatusResponse\"F\xaa\x98&B\n\x03GET\x12\x31/jobs/{job_id}/jobpreparationandreleasetaskstatus\"\x08statuses\x12n\n\tUpdateJob\x12\x1e.batchgate.v1.UpdateJobRequest\x1a\x1f.batchgate.v1.UpdateJobResponse\" \xaa\x98&\x1c\n\x05PATCH\x12\x0e/jobs/{job_id}\x1a\x03job\x12o\n\nReplaceJob\x12\x1f.batchgate.v1.ReplaceJobRequest\x1a .batchgate.v1.ReplaceJobResponse\"\x1e\xaa\x98&\x1a\n\x03PUT\x12\x0e/jobs/{job_id}\x1a\x03job\x12v\n\nDisableJob\x12\x1f.batchgate.v1.DisableJobRequest\x1a .batchgate.v1.DisableJobResponse\"%\xaa\x98&!\n\x04POST\x12\x16/jobs/{job_id}/disable\x1a\x01*\x12o\n\tEnableJob\x12\x1e.batchgate.v1.EnableJobRequest\x1a\x1f.batchgate.v1.EnableJobResponse\"!\xaa\x98&\x1d\n\x04POST\x12\x15/jobs/{job_id}/enable\x12~\n\x0cTerminateJob\x12!.batchgate.v1.TerminateJobRequest\x1a\".batchgate.v1.TerminateJobResponse\"\'\xaa\x98&#\n\x04POST\x12\x18/jobs/{job_id}/terminate\x1a\x01*\x12j\n\tDeleteJob\x12\x1e.batchgate.v1.DeleteJobRequest\x1a\x1f.batchgate.v1.DeleteJobResponse\"\x1c\xaa\x98&\x18\n\x06\x44\x45LETE\x12\x0e/jobs/{job_id}B\x11P\x01\xaa\x02\x0c\x42\x61tchgate.V1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -38,24 +40,84 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['DESCRIPTOR']._serialized_options = b'P\001\252\002\014Batchgate.V1'
   _globals['_CREATEJOBREQUEST'].fields_by_name['job']._loaded_options = None
   _globals['_CREATEJOBREQUEST'].fields_by_name['job']._serialized_options = b'\232\230&\002\020\001'
+  _globals['_UPDATEJOBREQUEST'].fields_by_name['job']._loaded_options = None
+  _globals['_UPDATEJOBREQUEST'].fields_by_name['job']._serialized_options = b'\232\230&\002\020\001'
+  _globals['_REPLACEJOBREQUEST'].fields_by_name['job']._loaded_options = None
+  _globals['_REPLACEJOBREQUEST'].fields_by_name['job']._serialized_options = b'\232\230&\002\020\001'
+  _globals['_DISABLEJOBREQUEST'].fields_by_name['disable_tasks']._loaded_options = None
+  _globals['_DISABLEJOBREQUEST'].fields_by_name['disable_tasks']._serialized_options = b'\232\230&\002\020\001'
   _globals['_JOBSERVICE'].methods_by_name['CreateJob']._loaded_options = None
   _globals['_JOBSERVICE'].methods_by_name['CreateJob']._serialized_options = b'\252\230&\022\n\004POST\022\005/jobs\032\003job'
   _globals['_JOBSERVICE'].methods_by_name['GetJob']._loaded_options = None
   _globals['_JOBSERVICE'].methods_by_name['GetJob']._serialized_options = b'\252\230&\032\n\003GET\022\016/jobs/{job_id}\"\003job'
   _globals['_JOBSERVICE'].methods_by_name['ListJobs']._loaded_options = None
   _globals['_JOBSERVICE'].methods_by_name['ListJobs']._serialized_options = b'\252\230&\022\n\003GET\022\005/jobs\"\004jobs'
-  _globals['_CREATEJOBREQUEST']._serialized_start=167
-  _globals['_CREATEJOBREQUEST']._serialized_end=247
-  _globals['_CREATEJOBRESPONSE']._serialized_start=249
-  _globals['_CREATEJOBRESPONSE']._serialized_end=282
-  _globals['_GETJOBREQUEST']._serialized_start=285
-  _globals['_GETJOBREQUEST']._serialized_end=453
-  _globals['_GETJOBRESPONSE']._serialized_start=455
-  _globals['_GETJOBRESPONSE']._serialized_end=544
-  _globals['_LISTJOBSREQUEST']._serialized_start=547
-  _globals['_LISTJOBSREQUEST']._serialized_end=706
-  _globals['_LISTJOBSRESPONSE']._serialized_start=708
-  _globals['_LISTJOBSRESPONSE']._serialized_end=789
-  _globals['_JOBSERVICE']._serialized_start=792
-  _globals['_JOBSERVICE']._serialized_end=1106
+  _globals['_JOBSERVICE'].methods_by_name['ListJobsFromSchedule']._loaded_options = None
+  _globals['_JOBSERVICE'].methods_by_name['ListJobsFromSchedule']._serialized_options = b'\252\230&1\n\003GET\022$/jobschedules/{job_schedule_id}/jobs\"\004jobs'
+  _globals['_JOBSERVICE'].methods_by_name['GetJobTaskCounts']._loaded_options = None
+  _globals['_JOBSERVICE'].methods_by_name['GetJobTaskCounts']._serialized_options = b'\252\230&#\n\003GET\022\031/jobs/{job_id}/taskcounts\"\001*'
+  _globals['_JOBSERVICE'].methods_by_name['ListJobPreparationAndReleaseTaskStatus']._loaded_options = None
+  _globals['_JOBSERVICE'].methods_by_name['ListJobPreparationAndReleaseTaskStatus']._serialized_options = b'\252\230&B\n\003GET\0221/jobs/{job_id}/jobpreparationandreleasetaskstatus\"\010statuses'
+  _globals['_JOBSERVICE'].methods_by_name['UpdateJob']._loaded_options = None
+  _globals['_JOBSERVICE'].methods_by_name['UpdateJob']._serialized_options = b'\252\230&\034\n\005PATCH\022\016/jobs/{job_id}\032\003job'
+  _globals['_JOBSERVICE'].methods_by_name['ReplaceJob']._loaded_options = None
+  _globals['_JOBSERVICE'].methods_by_name['ReplaceJob']._serialized_options = b'\252\230&\032\n\003PUT\022\016/jobs/{job_id}\032\003job'
+  _globals['_JOBSERVICE'].methods_by_name['DisableJob']._loaded_options = None
+  _globals['_JOBSERVICE'].methods_by_name['DisableJob']._serialized_options = b'\252\230&!\n\004POST\022\026/jobs/{job_id}/disable\032\001*'
+  _globals['_JOBSERVICE'].methods_by_name['EnableJob']._loaded_options = None
+  _globals['_JOBSERVICE'].methods_by_name['EnableJob']._serialized_options = b'\252\230&\035\n\004POST\022\025/jobs/{job_id}/enable'
+  _globals['_JOBSERVICE'].methods_by_name['TerminateJob']._loaded_options = None
+  _globals['_JOBSERVICE'].methods_by_name['TerminateJob']._serialized_options = b'\252\230&#\n\004POST\022\030/jobs/{job_id}/terminate\032\001*'
+  _globals['_JOBSERVICE'].methods_by_name['DeleteJob']._loaded_options = None
+  _globals['_JOBSERVICE'].methods_by_name['DeleteJob']._serialized_options = b'\252\230&\030\n\006DELETE\022\016/jobs/{job_id}'
+  _globals['_CREATEJOBREQUEST']._serialized_start=234
+  _globals['_CREATEJOBREQUEST']._serialized_end=314
+  _globals['_CREATEJOBRESPONSE']._serialized_start=316
+  _globals['_CREATEJOBRESPONSE']._serialized_end=349
+  _globals['_GETJOBREQUEST']._serialized_start=352
+  _globals['_GETJOBREQUEST']._serialized_end=520
+  _globals['_GETJOBRESPONSE']._serialized_start=522
+  _globals['_GETJOBRESPONSE']._serialized_end=611
+  _globals['_LISTJOBSREQUEST']._serialized_start=614
+  _globals['_LISTJOBSREQUEST']._serialized_end=773
+  _globals['_LISTJOBSRESPONSE']._serialized_start=775
+  _globals['_LISTJOBSRESPONSE']._serialized_end=856
+  _globals['_LISTJOBSFROMSCHEDULEREQUEST']._serialized_start=859
+  _globals['_LISTJOBSFROMSCHEDULEREQUEST']._serialized_end=1055
+  _globals['_LISTJOBSFROMSCHEDULERESPONSE']._serialized_start=1057
+  _globals['_LISTJOBSFROMSCHEDULERESPONSE']._serialized_end=1150
+  _globals['_GETJOBTASKCOUNTSREQUEST']._serialized_start=1152
+  _globals['_GETJOBTASKCOUNTSREQUEST']._serialized_end=1210
+  _globals['_GETJOBTASKCOUNTSRESPONSE']._serialized_start=1213
+  _globals['_GETJOBTASKCOUNTSRESPONSE']._serialized_end=1342
+  _globals['_LISTJOBPREPARATIONANDRELEASETASKSTATUSREQUEST']._serialized_start=1345
+  _globals['_LISTJOBPREPARATIONANDRELEASETASKSTATUSREQUEST']._serialized_end=1527
+  _globals['_LISTJOBPREPARATIONANDRELEASETASKSTATUSRESPONSE']._serialized_start=1530
+  _globals['_LISTJOBPREPARATIONANDRELEASETASKSTATUSRESPONSE']._serialized_end=1685
+  _globals['_UPDATEJOBREQUEST']._serialized_start=1688
+  _globals['_UPDATEJOBREQUEST']._serialized_end=1892
+  _globals['_UPDATEJOBRESPONSE']._serialized_start=1894
+  _globals['_UPDATEJOBRESPONSE']._serialized_end=1927
+  _globals['_REPLACEJOBREQUEST']._serialized_start=1930
+  _globals['_REPLACEJOBREQUEST']._serialized_end=2087
+  _globals['_REPLACEJOBRESPONSE']._serialized_start=2089
+  _globals['_REPLACEJOBRESPONSE']._serialized_end=2123
+  _globals['_DISABLEJOBREQUEST']._serialized_start=2126
+  _globals['_DISABLEJOBREQUEST']._serialized_end=2314
+  _globals['_DISABLEJOBRESPONSE']._serialized_start=2316
+  _globals['_DISABLEJOBRESPONSE']._serialized_end=2350
+  _globals['_ENABLEJOBREQUEST']._serialized_start=2352
+  _globals['_ENABLEJOBREQUEST']._serialized_end=2453
+  _globals['_ENABLEJOBRESPONSE']._serialized_start=2455
+  _globals['_ENABLEJOBRESPONSE']._serialized_end=2488
+  _globals['_TERMINATEJOBREQUEST']._serialized_start=2491
+  _globals['_TERMINATEJOBREQUEST']._serialized_end=2662
+  _globals['_TERMINATEJOBRESPONSE']._serialized_start=2664
+  _globals['_TERMINATEJOBRESPONSE']._serialized_end=2700
+  _globals['_DELETEJOBREQUEST']._serialized_start=2702
+  _globals['_DELETEJOBREQUEST']._serialized_end=2818
+  _globals['_DELETEJOBRESPONSE']._serialized_start=2820
+  _globals['_DELETEJOBRESPONSE']._serialized_end=2839
+  _globals['_JOBSERVICE']._serialized_start=2842
+  _globals['_JOBSERVICE']._serialized_end=4396
 # @@protoc_insertion_point(module_scope)

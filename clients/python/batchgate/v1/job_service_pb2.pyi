@@ -5,6 +5,8 @@ Calls on jobs."""
 
 from batchgate.v1 import job_pb2 as _job_pb2
 from batchgate.v1 import precondition_pb2 as _precondition_pb2
+from batchgate.v1 import special_task_status_pb2 as _special_task_status_pb2
+from batchgate.v1 import update_pb2 as _update_pb2
 from collections import abc as _abc
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import field_mask_pb2 as _field_mask_pb2
@@ -216,3 +218,566 @@ class ListJobsResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___ListJobsResponse: _TypeAlias = ListJobsResponse  # noqa: Y015
+
+@_typing.final
+class ListJobsFromScheduleRequest(_message.Message):
+    """The request of ListJobsFromSchedule."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ACCOUNT_FIELD_NUMBER: _builtins.int
+    JOB_SCHEDULE_ID_FIELD_NUMBER: _builtins.int
+    FILTER_FIELD_NUMBER: _builtins.int
+    READ_MASK_FIELD_NUMBER: _builtins.int
+    INCLUDE_STATS_FIELD_NUMBER: _builtins.int
+    PAGE_SIZE_FIELD_NUMBER: _builtins.int
+    PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    account: _builtins.str
+    """The account's alias. Empty is the default account."""
+    job_schedule_id: _builtins.str
+    """The job schedule, in any letter case."""
+    filter: _builtins.str
+    """An OData filter over Batch's own names, passed on as it is: `state eq 'completed'`."""
+    include_stats: _builtins.bool
+    """Also return `stats`, where Batch has any."""
+    page_size: _builtins.int
+    """The most items to return, up to 1,000. Unset leaves it to Batch."""
+    page_token: _builtins.str
+    """The last response's `next_page_token`. Only `page_size` may differ from that request."""
+    @_builtins.property
+    def read_mask(self) -> _field_mask_pb2.FieldMask:
+        """The top-level fields to return, beside `id`. Empty means all."""
+
+    def __init__(
+        self,
+        *,
+        account: _builtins.str = ...,
+        job_schedule_id: _builtins.str = ...,
+        filter: _builtins.str = ...,
+        read_mask: _field_mask_pb2.FieldMask | None = ...,
+        include_stats: _builtins.bool = ...,
+        page_size: _builtins.int = ...,
+        page_token: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["read_mask", b"read_mask"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["account", b"account", "filter", b"filter", "include_stats", b"include_stats", "job_schedule_id", b"job_schedule_id", "page_size", b"page_size", "page_token", b"page_token", "read_mask", b"read_mask"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ListJobsFromScheduleRequest: _TypeAlias = ListJobsFromScheduleRequest  # noqa: Y015
+
+@_typing.final
+class ListJobsFromScheduleResponse(_message.Message):
+    """The response of ListJobsFromSchedule."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    JOBS_FIELD_NUMBER: _builtins.int
+    NEXT_PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    next_page_token: _builtins.str
+    """Where the list goes on. Only an empty token ends it: a page may be short, or empty."""
+    @_builtins.property
+    def jobs(self) -> _containers.RepeatedCompositeFieldContainer[_job_pb2.CloudJob]:
+        """One page of the list."""
+
+    def __init__(
+        self,
+        *,
+        jobs: _abc.Iterable[_job_pb2.CloudJob] | None = ...,
+        next_page_token: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["jobs", b"jobs", "next_page_token", b"next_page_token"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ListJobsFromScheduleResponse: _TypeAlias = ListJobsFromScheduleResponse  # noqa: Y015
+
+@_typing.final
+class GetJobTaskCountsRequest(_message.Message):
+    """The request of GetJobTaskCounts."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ACCOUNT_FIELD_NUMBER: _builtins.int
+    JOB_ID_FIELD_NUMBER: _builtins.int
+    account: _builtins.str
+    """The account's alias. Empty is the default account."""
+    job_id: _builtins.str
+    """The job, in any letter case."""
+    def __init__(
+        self,
+        *,
+        account: _builtins.str = ...,
+        job_id: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["account", b"account", "job_id", b"job_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetJobTaskCountsRequest: _TypeAlias = GetJobTaskCountsRequest  # noqa: Y015
+
+@_typing.final
+class GetJobTaskCountsResponse(_message.Message):
+    """The response of GetJobTaskCounts."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TASK_COUNTS_FIELD_NUMBER: _builtins.int
+    TASK_SLOT_COUNTS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def task_counts(self) -> _job_pb2.TaskCounts:
+        """Tasks by state. A preparing one counts as running."""
+
+    @_builtins.property
+    def task_slot_counts(self) -> _job_pb2.TaskSlotCounts:
+        """The slots that those tasks need."""
+
+    def __init__(
+        self,
+        *,
+        task_counts: _job_pb2.TaskCounts | None = ...,
+        task_slot_counts: _job_pb2.TaskSlotCounts | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["task_counts", b"task_counts", "task_slot_counts", b"task_slot_counts"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["task_counts", b"task_counts", "task_slot_counts", b"task_slot_counts"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetJobTaskCountsResponse: _TypeAlias = GetJobTaskCountsResponse  # noqa: Y015
+
+@_typing.final
+class ListJobPreparationAndReleaseTaskStatusRequest(_message.Message):
+    """The request of ListJobPreparationAndReleaseTaskStatus."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ACCOUNT_FIELD_NUMBER: _builtins.int
+    JOB_ID_FIELD_NUMBER: _builtins.int
+    FILTER_FIELD_NUMBER: _builtins.int
+    READ_MASK_FIELD_NUMBER: _builtins.int
+    PAGE_SIZE_FIELD_NUMBER: _builtins.int
+    PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    account: _builtins.str
+    """The account's alias. Empty is the default account."""
+    job_id: _builtins.str
+    """The job, in any letter case."""
+    filter: _builtins.str
+    """An OData filter over Batch's own names, passed on as it is: `poolId eq 'render'`."""
+    page_size: _builtins.int
+    """The most items to return, up to 1,000. Unset leaves it to Batch."""
+    page_token: _builtins.str
+    """The last response's `next_page_token`. Only `page_size` may differ from that request."""
+    @_builtins.property
+    def read_mask(self) -> _field_mask_pb2.FieldMask:
+        """The top-level fields to return. Empty means all."""
+
+    def __init__(
+        self,
+        *,
+        account: _builtins.str = ...,
+        job_id: _builtins.str = ...,
+        filter: _builtins.str = ...,
+        read_mask: _field_mask_pb2.FieldMask | None = ...,
+        page_size: _builtins.int = ...,
+        page_token: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["read_mask", b"read_mask"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["account", b"account", "filter", b"filter", "job_id", b"job_id", "page_size", b"page_size", "page_token", b"page_token", "read_mask", b"read_mask"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ListJobPreparationAndReleaseTaskStatusRequest: _TypeAlias = ListJobPreparationAndReleaseTaskStatusRequest  # noqa: Y015
+
+@_typing.final
+class ListJobPreparationAndReleaseTaskStatusResponse(_message.Message):
+    """The response of ListJobPreparationAndReleaseTaskStatus."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    STATUSES_FIELD_NUMBER: _builtins.int
+    NEXT_PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    next_page_token: _builtins.str
+    """Where the list goes on. Only an empty token ends it: a page may be short, or empty."""
+    @_builtins.property
+    def statuses(self) -> _containers.RepeatedCompositeFieldContainer[_special_task_status_pb2.JobPreparationAndReleaseTaskExecutionInformation]:
+        """One page of the list."""
+
+    def __init__(
+        self,
+        *,
+        statuses: _abc.Iterable[_special_task_status_pb2.JobPreparationAndReleaseTaskExecutionInformation] | None = ...,
+        next_page_token: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["next_page_token", b"next_page_token", "statuses", b"statuses"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ListJobPreparationAndReleaseTaskStatusResponse: _TypeAlias = ListJobPreparationAndReleaseTaskStatusResponse  # noqa: Y015
+
+@_typing.final
+class UpdateJobRequest(_message.Message):
+    """The request of UpdateJob."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ACCOUNT_FIELD_NUMBER: _builtins.int
+    JOB_ID_FIELD_NUMBER: _builtins.int
+    JOB_FIELD_NUMBER: _builtins.int
+    UPDATE_MASK_FIELD_NUMBER: _builtins.int
+    PRECONDITION_FIELD_NUMBER: _builtins.int
+    account: _builtins.str
+    """The account's alias. Empty is the default account."""
+    job_id: _builtins.str
+    """The job, in any letter case."""
+    @_builtins.property
+    def job(self) -> _update_pb2.JobPatchParameter:
+        """The new values."""
+
+    @_builtins.property
+    def update_mask(self) -> _field_mask_pb2.FieldMask:
+        """The top-level fields of `job` to write. Name an empty list to clear it. Empty means the fields that are
+        set.
+        """
+
+    @_builtins.property
+    def precondition(self) -> _precondition_pb2.Precondition:
+        """What must hold for Batch to go ahead."""
+
+    def __init__(
+        self,
+        *,
+        account: _builtins.str = ...,
+        job_id: _builtins.str = ...,
+        job: _update_pb2.JobPatchParameter | None = ...,
+        update_mask: _field_mask_pb2.FieldMask | None = ...,
+        precondition: _precondition_pb2.Precondition | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["job", b"job", "precondition", b"precondition", "update_mask", b"update_mask"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["account", b"account", "job", b"job", "job_id", b"job_id", "precondition", b"precondition", "update_mask", b"update_mask"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___UpdateJobRequest: _TypeAlias = UpdateJobRequest  # noqa: Y015
+
+@_typing.final
+class UpdateJobResponse(_message.Message):
+    """The response of UpdateJob."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ETAG_FIELD_NUMBER: _builtins.int
+    etag: _builtins.str
+    """The job's version after this call, for `Precondition.if_match`."""
+    def __init__(
+        self,
+        *,
+        etag: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["etag", b"etag"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___UpdateJobResponse: _TypeAlias = UpdateJobResponse  # noqa: Y015
+
+@_typing.final
+class ReplaceJobRequest(_message.Message):
+    """The request of ReplaceJob."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ACCOUNT_FIELD_NUMBER: _builtins.int
+    JOB_ID_FIELD_NUMBER: _builtins.int
+    JOB_FIELD_NUMBER: _builtins.int
+    PRECONDITION_FIELD_NUMBER: _builtins.int
+    account: _builtins.str
+    """The account's alias. Empty is the default account."""
+    job_id: _builtins.str
+    """The job, in any letter case."""
+    @_builtins.property
+    def job(self) -> _update_pb2.JobUpdateParameter:
+        """The new values. Those left out are reset."""
+
+    @_builtins.property
+    def precondition(self) -> _precondition_pb2.Precondition:
+        """What must hold for Batch to go ahead."""
+
+    def __init__(
+        self,
+        *,
+        account: _builtins.str = ...,
+        job_id: _builtins.str = ...,
+        job: _update_pb2.JobUpdateParameter | None = ...,
+        precondition: _precondition_pb2.Precondition | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["job", b"job", "precondition", b"precondition"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["account", b"account", "job", b"job", "job_id", b"job_id", "precondition", b"precondition"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ReplaceJobRequest: _TypeAlias = ReplaceJobRequest  # noqa: Y015
+
+@_typing.final
+class ReplaceJobResponse(_message.Message):
+    """The response of ReplaceJob."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ETAG_FIELD_NUMBER: _builtins.int
+    etag: _builtins.str
+    """The job's version after this call, for `Precondition.if_match`."""
+    def __init__(
+        self,
+        *,
+        etag: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["etag", b"etag"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ReplaceJobResponse: _TypeAlias = ReplaceJobResponse  # noqa: Y015
+
+@_typing.final
+class DisableJobRequest(_message.Message):
+    """The request of DisableJob."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ACCOUNT_FIELD_NUMBER: _builtins.int
+    JOB_ID_FIELD_NUMBER: _builtins.int
+    DISABLE_TASKS_FIELD_NUMBER: _builtins.int
+    PRECONDITION_FIELD_NUMBER: _builtins.int
+    account: _builtins.str
+    """The account's alias. Empty is the default account."""
+    job_id: _builtins.str
+    """The job, in any letter case."""
+    disable_tasks: _job_pb2.DisableJobOption.ValueType
+    """What happens to its running tasks."""
+    @_builtins.property
+    def precondition(self) -> _precondition_pb2.Precondition:
+        """What must hold for Batch to go ahead."""
+
+    def __init__(
+        self,
+        *,
+        account: _builtins.str = ...,
+        job_id: _builtins.str = ...,
+        disable_tasks: _job_pb2.DisableJobOption.ValueType | None = ...,
+        precondition: _precondition_pb2.Precondition | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_disable_tasks", b"_disable_tasks", "disable_tasks", b"disable_tasks", "precondition", b"precondition"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_disable_tasks", b"_disable_tasks", "account", b"account", "disable_tasks", b"disable_tasks", "job_id", b"job_id", "precondition", b"precondition"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__disable_tasks: _TypeAlias = _typing.Literal["disable_tasks"]  # noqa: Y015
+    _WhichOneofArgType__disable_tasks: _TypeAlias = _typing.Literal["_disable_tasks", b"_disable_tasks"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__disable_tasks) -> _WhichOneofReturnType__disable_tasks | None: ...
+
+Global___DisableJobRequest: _TypeAlias = DisableJobRequest  # noqa: Y015
+
+@_typing.final
+class DisableJobResponse(_message.Message):
+    """The response of DisableJob."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ETAG_FIELD_NUMBER: _builtins.int
+    etag: _builtins.str
+    """The job's version after this call, for `Precondition.if_match`."""
+    def __init__(
+        self,
+        *,
+        etag: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["etag", b"etag"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___DisableJobResponse: _TypeAlias = DisableJobResponse  # noqa: Y015
+
+@_typing.final
+class EnableJobRequest(_message.Message):
+    """The request of EnableJob."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ACCOUNT_FIELD_NUMBER: _builtins.int
+    JOB_ID_FIELD_NUMBER: _builtins.int
+    PRECONDITION_FIELD_NUMBER: _builtins.int
+    account: _builtins.str
+    """The account's alias. Empty is the default account."""
+    job_id: _builtins.str
+    """The job, in any letter case."""
+    @_builtins.property
+    def precondition(self) -> _precondition_pb2.Precondition:
+        """What must hold for Batch to go ahead."""
+
+    def __init__(
+        self,
+        *,
+        account: _builtins.str = ...,
+        job_id: _builtins.str = ...,
+        precondition: _precondition_pb2.Precondition | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["precondition", b"precondition"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["account", b"account", "job_id", b"job_id", "precondition", b"precondition"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___EnableJobRequest: _TypeAlias = EnableJobRequest  # noqa: Y015
+
+@_typing.final
+class EnableJobResponse(_message.Message):
+    """The response of EnableJob."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ETAG_FIELD_NUMBER: _builtins.int
+    etag: _builtins.str
+    """The job's version after this call, for `Precondition.if_match`."""
+    def __init__(
+        self,
+        *,
+        etag: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["etag", b"etag"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___EnableJobResponse: _TypeAlias = EnableJobResponse  # noqa: Y015
+
+@_typing.final
+class TerminateJobRequest(_message.Message):
+    """The request of TerminateJob."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ACCOUNT_FIELD_NUMBER: _builtins.int
+    JOB_ID_FIELD_NUMBER: _builtins.int
+    TERMINATE_REASON_FIELD_NUMBER: _builtins.int
+    FORCE_FIELD_NUMBER: _builtins.int
+    PRECONDITION_FIELD_NUMBER: _builtins.int
+    account: _builtins.str
+    """The account's alias. Empty is the default account."""
+    job_id: _builtins.str
+    """The job, in any letter case."""
+    terminate_reason: _builtins.str
+    """Shows in the job's `execution_info`. Default "UserTerminate"."""
+    force: _builtins.bool
+    """Go ahead even if Batch cannot finish cleaning up on its nodes, which may leave something behind."""
+    @_builtins.property
+    def precondition(self) -> _precondition_pb2.Precondition:
+        """What must hold for Batch to go ahead."""
+
+    def __init__(
+        self,
+        *,
+        account: _builtins.str = ...,
+        job_id: _builtins.str = ...,
+        terminate_reason: _builtins.str | None = ...,
+        force: _builtins.bool = ...,
+        precondition: _precondition_pb2.Precondition | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_terminate_reason", b"_terminate_reason", "precondition", b"precondition", "terminate_reason", b"terminate_reason"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_terminate_reason", b"_terminate_reason", "account", b"account", "force", b"force", "job_id", b"job_id", "precondition", b"precondition", "terminate_reason", b"terminate_reason"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__terminate_reason: _TypeAlias = _typing.Literal["terminate_reason"]  # noqa: Y015
+    _WhichOneofArgType__terminate_reason: _TypeAlias = _typing.Literal["_terminate_reason", b"_terminate_reason"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__terminate_reason) -> _WhichOneofReturnType__terminate_reason | None: ...
+
+Global___TerminateJobRequest: _TypeAlias = TerminateJobRequest  # noqa: Y015
+
+@_typing.final
+class TerminateJobResponse(_message.Message):
+    """The response of TerminateJob."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ETAG_FIELD_NUMBER: _builtins.int
+    etag: _builtins.str
+    """The job's version after this call, for `Precondition.if_match`."""
+    def __init__(
+        self,
+        *,
+        etag: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["etag", b"etag"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___TerminateJobResponse: _TypeAlias = TerminateJobResponse  # noqa: Y015
+
+@_typing.final
+class DeleteJobRequest(_message.Message):
+    """The request of DeleteJob."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ACCOUNT_FIELD_NUMBER: _builtins.int
+    JOB_ID_FIELD_NUMBER: _builtins.int
+    FORCE_FIELD_NUMBER: _builtins.int
+    PRECONDITION_FIELD_NUMBER: _builtins.int
+    account: _builtins.str
+    """The account's alias. Empty is the default account."""
+    job_id: _builtins.str
+    """The job, in any letter case."""
+    force: _builtins.bool
+    """Go ahead even if Batch cannot finish cleaning up on its nodes, which may leave something behind."""
+    @_builtins.property
+    def precondition(self) -> _precondition_pb2.Precondition:
+        """What must hold for Batch to go ahead."""
+
+    def __init__(
+        self,
+        *,
+        account: _builtins.str = ...,
+        job_id: _builtins.str = ...,
+        force: _builtins.bool = ...,
+        precondition: _precondition_pb2.Precondition | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["precondition", b"precondition"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["account", b"account", "force", b"force", "job_id", b"job_id", "precondition", b"precondition"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___DeleteJobRequest: _TypeAlias = DeleteJobRequest  # noqa: Y015
+
+@_typing.final
+class DeleteJobResponse(_message.Message):
+    """The response of DeleteJob."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___DeleteJobResponse: _TypeAlias = DeleteJobResponse  # noqa: Y015

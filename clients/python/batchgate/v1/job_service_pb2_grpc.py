@@ -50,6 +50,51 @@ class JobServiceStub:
                 request_serializer=batchgate_dot_v1_dot_job__service__pb2.ListJobsRequest.SerializeToString,
                 response_deserializer=batchgate_dot_v1_dot_job__service__pb2.ListJobsResponse.FromString,
                 _registered_method=True)
+        self.ListJobsFromSchedule = channel.unary_unary(
+                '/batchgate.v1.JobService/ListJobsFromSchedule',
+                request_serializer=batchgate_dot_v1_dot_job__service__pb2.ListJobsFromScheduleRequest.SerializeToString,
+                response_deserializer=batchgate_dot_v1_dot_job__service__pb2.ListJobsFromScheduleResponse.FromString,
+                _registered_method=True)
+        self.GetJobTaskCounts = channel.unary_unary(
+                '/batchgate.v1.JobService/GetJobTaskCounts',
+                request_serializer=batchgate_dot_v1_dot_job__service__pb2.GetJobTaskCountsRequest.SerializeToString,
+                response_deserializer=batchgate_dot_v1_dot_job__service__pb2.GetJobTaskCountsResponse.FromString,
+                _registered_method=True)
+        self.ListJobPreparationAndReleaseTaskStatus = channel.unary_unary(
+                '/batchgate.v1.JobService/ListJobPreparationAndReleaseTaskStatus',
+                request_serializer=batchgate_dot_v1_dot_job__service__pb2.ListJobPreparationAndReleaseTaskStatusRequest.SerializeToString,
+                response_deserializer=batchgate_dot_v1_dot_job__service__pb2.ListJobPreparationAndReleaseTaskStatusResponse.FromString,
+                _registered_method=True)
+        self.UpdateJob = channel.unary_unary(
+                '/batchgate.v1.JobService/UpdateJob',
+                request_serializer=batchgate_dot_v1_dot_job__service__pb2.UpdateJobRequest.SerializeToString,
+                response_deserializer=batchgate_dot_v1_dot_job__service__pb2.UpdateJobResponse.FromString,
+                _registered_method=True)
+        self.ReplaceJob = channel.unary_unary(
+                '/batchgate.v1.JobService/ReplaceJob',
+                request_serializer=batchgate_dot_v1_dot_job__service__pb2.ReplaceJobRequest.SerializeToString,
+                response_deserializer=batchgate_dot_v1_dot_job__service__pb2.ReplaceJobResponse.FromString,
+                _registered_method=True)
+        self.DisableJob = channel.unary_unary(
+                '/batchgate.v1.JobService/DisableJob',
+                request_serializer=batchgate_dot_v1_dot_job__service__pb2.DisableJobRequest.SerializeToString,
+                response_deserializer=batchgate_dot_v1_dot_job__service__pb2.DisableJobResponse.FromString,
+                _registered_method=True)
+        self.EnableJob = channel.unary_unary(
+                '/batchgate.v1.JobService/EnableJob',
+                request_serializer=batchgate_dot_v1_dot_job__service__pb2.EnableJobRequest.SerializeToString,
+                response_deserializer=batchgate_dot_v1_dot_job__service__pb2.EnableJobResponse.FromString,
+                _registered_method=True)
+        self.TerminateJob = channel.unary_unary(
+                '/batchgate.v1.JobService/TerminateJob',
+                request_serializer=batchgate_dot_v1_dot_job__service__pb2.TerminateJobRequest.SerializeToString,
+                response_deserializer=batchgate_dot_v1_dot_job__service__pb2.TerminateJobResponse.FromString,
+                _registered_method=True)
+        self.DeleteJob = channel.unary_unary(
+                '/batchgate.v1.JobService/DeleteJob',
+                request_serializer=batchgate_dot_v1_dot_job__service__pb2.DeleteJobRequest.SerializeToString,
+                response_deserializer=batchgate_dot_v1_dot_job__service__pb2.DeleteJobResponse.FromString,
+                _registered_method=True)
 
 
 class JobServiceServicer:
@@ -78,6 +123,70 @@ class JobServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ListJobsFromSchedule(self, request, context):
+        """Lists the jobs that one schedule has created.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetJobTaskCounts(self, request, context):
+        """Counts a job's tasks by state. The counts may trail ListTasks, so treat them as a hint.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListJobPreparationAndReleaseTaskStatus(self, request, context):
+        """Lists, node by node, how a job's preparation and release tasks have run. A job with neither is
+        FAILED_PRECONDITION.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def UpdateJob(self, request, context):
+        """Changes some of a job's settings and leaves the rest.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ReplaceJob(self, request, context):
+        """Sets all of a job's writable settings.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def DisableJob(self, request, context):
+        """Starts to pause a job: no further task of it is started.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def EnableJob(self, request, context):
+        """Starts to resume a paused job.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def TerminateJob(self, request, context):
+        """Starts to end a job for good. Running tasks are stopped, and waiting ones stay active but never run.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def DeleteJob(self, request, context):
+        """Starts to delete a job, with its tasks, their files and its statistics.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_JobServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -95,6 +204,51 @@ def add_JobServiceServicer_to_server(servicer, server):
                     servicer.ListJobs,
                     request_deserializer=batchgate_dot_v1_dot_job__service__pb2.ListJobsRequest.FromString,
                     response_serializer=batchgate_dot_v1_dot_job__service__pb2.ListJobsResponse.SerializeToString,
+            ),
+            'ListJobsFromSchedule': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListJobsFromSchedule,
+                    request_deserializer=batchgate_dot_v1_dot_job__service__pb2.ListJobsFromScheduleRequest.FromString,
+                    response_serializer=batchgate_dot_v1_dot_job__service__pb2.ListJobsFromScheduleResponse.SerializeToString,
+            ),
+            'GetJobTaskCounts': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetJobTaskCounts,
+                    request_deserializer=batchgate_dot_v1_dot_job__service__pb2.GetJobTaskCountsRequest.FromString,
+                    response_serializer=batchgate_dot_v1_dot_job__service__pb2.GetJobTaskCountsResponse.SerializeToString,
+            ),
+            'ListJobPreparationAndReleaseTaskStatus': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListJobPreparationAndReleaseTaskStatus,
+                    request_deserializer=batchgate_dot_v1_dot_job__service__pb2.ListJobPreparationAndReleaseTaskStatusRequest.FromString,
+                    response_serializer=batchgate_dot_v1_dot_job__service__pb2.ListJobPreparationAndReleaseTaskStatusResponse.SerializeToString,
+            ),
+            'UpdateJob': grpc.unary_unary_rpc_method_handler(
+                    servicer.UpdateJob,
+                    request_deserializer=batchgate_dot_v1_dot_job__service__pb2.UpdateJobRequest.FromString,
+                    response_serializer=batchgate_dot_v1_dot_job__service__pb2.UpdateJobResponse.SerializeToString,
+            ),
+            'ReplaceJob': grpc.unary_unary_rpc_method_handler(
+                    servicer.ReplaceJob,
+                    request_deserializer=batchgate_dot_v1_dot_job__service__pb2.ReplaceJobRequest.FromString,
+                    response_serializer=batchgate_dot_v1_dot_job__service__pb2.ReplaceJobResponse.SerializeToString,
+            ),
+            'DisableJob': grpc.unary_unary_rpc_method_handler(
+                    servicer.DisableJob,
+                    request_deserializer=batchgate_dot_v1_dot_job__service__pb2.DisableJobRequest.FromString,
+                    response_serializer=batchgate_dot_v1_dot_job__service__pb2.DisableJobResponse.SerializeToString,
+            ),
+            'EnableJob': grpc.unary_unary_rpc_method_handler(
+                    servicer.EnableJob,
+                    request_deserializer=batchgate_dot_v1_dot_job__service__pb2.EnableJobRequest.FromString,
+                    response_serializer=batchgate_dot_v1_dot_job__service__pb2.EnableJobResponse.SerializeToString,
+            ),
+            'TerminateJob': grpc.unary_unary_rpc_method_handler(
+                    servicer.TerminateJob,
+                    request_deserializer=batchgate_dot_v1_dot_job__service__pb2.TerminateJobRequest.FromString,
+                    response_serializer=batchgate_dot_v1_dot_job__service__pb2.TerminateJobResponse.SerializeToString,
+            ),
+            'DeleteJob': grpc.unary_unary_rpc_method_handler(
+                    servicer.DeleteJob,
+                    request_deserializer=batchgate_dot_v1_dot_job__service__pb2.DeleteJobRequest.FromString,
+                    response_serializer=batchgate_dot_v1_dot_job__service__pb2.DeleteJobResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -179,6 +333,249 @@ class JobService:
             '/batchgate.v1.JobService/ListJobs',
             batchgate_dot_v1_dot_job__service__pb2.ListJobsRequest.SerializeToString,
             batchgate_dot_v1_dot_job__service__pb2.ListJobsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListJobsFromSchedule(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/batchgate.v1.JobService/ListJobsFromSchedule',
+            batchgate_dot_v1_dot_job__service__pb2.ListJobsFromScheduleRequest.SerializeToString,
+            batchgate_dot_v1_dot_job__service__pb2.ListJobsFromScheduleResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetJobTaskCounts(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/batchgate.v1.JobService/GetJobTaskCounts',
+            batchgate_dot_v1_dot_job__service__pb2.GetJobTaskCountsRequest.SerializeToString,
+            batchgate_dot_v1_dot_job__service__pb2.GetJobTaskCountsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListJobPreparationAndReleaseTaskStatus(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/batchgate.v1.JobService/ListJobPreparationAndReleaseTaskStatus',
+            batchgate_dot_v1_dot_job__service__pb2.ListJobPreparationAndReleaseTaskStatusRequest.SerializeToString,
+            batchgate_dot_v1_dot_job__service__pb2.ListJobPreparationAndReleaseTaskStatusResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def UpdateJob(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/batchgate.v1.JobService/UpdateJob',
+            batchgate_dot_v1_dot_job__service__pb2.UpdateJobRequest.SerializeToString,
+            batchgate_dot_v1_dot_job__service__pb2.UpdateJobResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ReplaceJob(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/batchgate.v1.JobService/ReplaceJob',
+            batchgate_dot_v1_dot_job__service__pb2.ReplaceJobRequest.SerializeToString,
+            batchgate_dot_v1_dot_job__service__pb2.ReplaceJobResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def DisableJob(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/batchgate.v1.JobService/DisableJob',
+            batchgate_dot_v1_dot_job__service__pb2.DisableJobRequest.SerializeToString,
+            batchgate_dot_v1_dot_job__service__pb2.DisableJobResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def EnableJob(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/batchgate.v1.JobService/EnableJob',
+            batchgate_dot_v1_dot_job__service__pb2.EnableJobRequest.SerializeToString,
+            batchgate_dot_v1_dot_job__service__pb2.EnableJobResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def TerminateJob(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/batchgate.v1.JobService/TerminateJob',
+            batchgate_dot_v1_dot_job__service__pb2.TerminateJobRequest.SerializeToString,
+            batchgate_dot_v1_dot_job__service__pb2.TerminateJobResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def DeleteJob(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/batchgate.v1.JobService/DeleteJob',
+            batchgate_dot_v1_dot_job__service__pb2.DeleteJobRequest.SerializeToString,
+            batchgate_dot_v1_dot_job__service__pb2.DeleteJobResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -41,6 +41,26 @@ class JobServiceStub:
     """Reads one job."""
     ListJobs: _grpc.UnaryUnaryMultiCallable[_job_service_pb2.ListJobsRequest, _job_service_pb2.ListJobsResponse]
     """Lists the account's jobs."""
+    ListJobsFromSchedule: _grpc.UnaryUnaryMultiCallable[_job_service_pb2.ListJobsFromScheduleRequest, _job_service_pb2.ListJobsFromScheduleResponse]
+    """Lists the jobs that one schedule has created."""
+    GetJobTaskCounts: _grpc.UnaryUnaryMultiCallable[_job_service_pb2.GetJobTaskCountsRequest, _job_service_pb2.GetJobTaskCountsResponse]
+    """Counts a job's tasks by state. The counts may trail ListTasks, so treat them as a hint."""
+    ListJobPreparationAndReleaseTaskStatus: _grpc.UnaryUnaryMultiCallable[_job_service_pb2.ListJobPreparationAndReleaseTaskStatusRequest, _job_service_pb2.ListJobPreparationAndReleaseTaskStatusResponse]
+    """Lists, node by node, how a job's preparation and release tasks have run. A job with neither is
+    FAILED_PRECONDITION.
+    """
+    UpdateJob: _grpc.UnaryUnaryMultiCallable[_job_service_pb2.UpdateJobRequest, _job_service_pb2.UpdateJobResponse]
+    """Changes some of a job's settings and leaves the rest."""
+    ReplaceJob: _grpc.UnaryUnaryMultiCallable[_job_service_pb2.ReplaceJobRequest, _job_service_pb2.ReplaceJobResponse]
+    """Sets all of a job's writable settings."""
+    DisableJob: _grpc.UnaryUnaryMultiCallable[_job_service_pb2.DisableJobRequest, _job_service_pb2.DisableJobResponse]
+    """Starts to pause a job: no further task of it is started."""
+    EnableJob: _grpc.UnaryUnaryMultiCallable[_job_service_pb2.EnableJobRequest, _job_service_pb2.EnableJobResponse]
+    """Starts to resume a paused job."""
+    TerminateJob: _grpc.UnaryUnaryMultiCallable[_job_service_pb2.TerminateJobRequest, _job_service_pb2.TerminateJobResponse]
+    """Starts to end a job for good. Running tasks are stopped, and waiting ones stay active but never run."""
+    DeleteJob: _grpc.UnaryUnaryMultiCallable[_job_service_pb2.DeleteJobRequest, _job_service_pb2.DeleteJobResponse]
+    """Starts to delete a job, with its tasks, their files and its statistics."""
 
 @_typing.type_check_only
 class JobServiceAsyncStub(JobServiceStub):
@@ -55,6 +75,26 @@ class JobServiceAsyncStub(JobServiceStub):
     """Reads one job."""
     ListJobs: _aio.UnaryUnaryMultiCallable[_job_service_pb2.ListJobsRequest, _job_service_pb2.ListJobsResponse]  # type: ignore[assignment]
     """Lists the account's jobs."""
+    ListJobsFromSchedule: _aio.UnaryUnaryMultiCallable[_job_service_pb2.ListJobsFromScheduleRequest, _job_service_pb2.ListJobsFromScheduleResponse]  # type: ignore[assignment]
+    """Lists the jobs that one schedule has created."""
+    GetJobTaskCounts: _aio.UnaryUnaryMultiCallable[_job_service_pb2.GetJobTaskCountsRequest, _job_service_pb2.GetJobTaskCountsResponse]  # type: ignore[assignment]
+    """Counts a job's tasks by state. The counts may trail ListTasks, so treat them as a hint."""
+    ListJobPreparationAndReleaseTaskStatus: _aio.UnaryUnaryMultiCallable[_job_service_pb2.ListJobPreparationAndReleaseTaskStatusRequest, _job_service_pb2.ListJobPreparationAndReleaseTaskStatusResponse]  # type: ignore[assignment]
+    """Lists, node by node, how a job's preparation and release tasks have run. A job with neither is
+    FAILED_PRECONDITION.
+    """
+    UpdateJob: _aio.UnaryUnaryMultiCallable[_job_service_pb2.UpdateJobRequest, _job_service_pb2.UpdateJobResponse]  # type: ignore[assignment]
+    """Changes some of a job's settings and leaves the rest."""
+    ReplaceJob: _aio.UnaryUnaryMultiCallable[_job_service_pb2.ReplaceJobRequest, _job_service_pb2.ReplaceJobResponse]  # type: ignore[assignment]
+    """Sets all of a job's writable settings."""
+    DisableJob: _aio.UnaryUnaryMultiCallable[_job_service_pb2.DisableJobRequest, _job_service_pb2.DisableJobResponse]  # type: ignore[assignment]
+    """Starts to pause a job: no further task of it is started."""
+    EnableJob: _aio.UnaryUnaryMultiCallable[_job_service_pb2.EnableJobRequest, _job_service_pb2.EnableJobResponse]  # type: ignore[assignment]
+    """Starts to resume a paused job."""
+    TerminateJob: _aio.UnaryUnaryMultiCallable[_job_service_pb2.TerminateJobRequest, _job_service_pb2.TerminateJobResponse]  # type: ignore[assignment]
+    """Starts to end a job for good. Running tasks are stopped, and waiting ones stay active but never run."""
+    DeleteJob: _aio.UnaryUnaryMultiCallable[_job_service_pb2.DeleteJobRequest, _job_service_pb2.DeleteJobResponse]  # type: ignore[assignment]
+    """Starts to delete a job, with its tasks, their files and its statistics."""
 
 class JobServiceServicer(metaclass=_abc_1.ABCMeta):
     """Jobs: queues of tasks, each tied to a pool."""
@@ -84,5 +124,79 @@ class JobServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_job_service_pb2.ListJobsResponse, _abc.Awaitable[_job_service_pb2.ListJobsResponse]]:
         """Lists the account's jobs."""
+
+    @_abc_1.abstractmethod
+    def ListJobsFromSchedule(
+        self,
+        request: _job_service_pb2.ListJobsFromScheduleRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_job_service_pb2.ListJobsFromScheduleResponse, _abc.Awaitable[_job_service_pb2.ListJobsFromScheduleResponse]]:
+        """Lists the jobs that one schedule has created."""
+
+    @_abc_1.abstractmethod
+    def GetJobTaskCounts(
+        self,
+        request: _job_service_pb2.GetJobTaskCountsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_job_service_pb2.GetJobTaskCountsResponse, _abc.Awaitable[_job_service_pb2.GetJobTaskCountsResponse]]:
+        """Counts a job's tasks by state. The counts may trail ListTasks, so treat them as a hint."""
+
+    @_abc_1.abstractmethod
+    def ListJobPreparationAndReleaseTaskStatus(
+        self,
+        request: _job_service_pb2.ListJobPreparationAndReleaseTaskStatusRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_job_service_pb2.ListJobPreparationAndReleaseTaskStatusResponse, _abc.Awaitable[_job_service_pb2.ListJobPreparationAndReleaseTaskStatusResponse]]:
+        """Lists, node by node, how a job's preparation and release tasks have run. A job with neither is
+        FAILED_PRECONDITION.
+        """
+
+    @_abc_1.abstractmethod
+    def UpdateJob(
+        self,
+        request: _job_service_pb2.UpdateJobRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_job_service_pb2.UpdateJobResponse, _abc.Awaitable[_job_service_pb2.UpdateJobResponse]]:
+        """Changes some of a job's settings and leaves the rest."""
+
+    @_abc_1.abstractmethod
+    def ReplaceJob(
+        self,
+        request: _job_service_pb2.ReplaceJobRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_job_service_pb2.ReplaceJobResponse, _abc.Awaitable[_job_service_pb2.ReplaceJobResponse]]:
+        """Sets all of a job's writable settings."""
+
+    @_abc_1.abstractmethod
+    def DisableJob(
+        self,
+        request: _job_service_pb2.DisableJobRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_job_service_pb2.DisableJobResponse, _abc.Awaitable[_job_service_pb2.DisableJobResponse]]:
+        """Starts to pause a job: no further task of it is started."""
+
+    @_abc_1.abstractmethod
+    def EnableJob(
+        self,
+        request: _job_service_pb2.EnableJobRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_job_service_pb2.EnableJobResponse, _abc.Awaitable[_job_service_pb2.EnableJobResponse]]:
+        """Starts to resume a paused job."""
+
+    @_abc_1.abstractmethod
+    def TerminateJob(
+        self,
+        request: _job_service_pb2.TerminateJobRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_job_service_pb2.TerminateJobResponse, _abc.Awaitable[_job_service_pb2.TerminateJobResponse]]:
+        """Starts to end a job for good. Running tasks are stopped, and waiting ones stay active but never run."""
+
+    @_abc_1.abstractmethod
+    def DeleteJob(
+        self,
+        request: _job_service_pb2.DeleteJobRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_job_service_pb2.DeleteJobResponse, _abc.Awaitable[_job_service_pb2.DeleteJobResponse]]:
+        """Starts to delete a job, with its tasks, their files and its statistics."""
 
 def add_JobServiceServicer_to_server(servicer: JobServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -22,12 +22,16 @@ _runtime_version.ValidateProtobufRuntimeVersion(
 _sym_db = _symbol_database.Default()
 
 
+from batchgate.v1 import common_pb2 as batchgate_dot_v1_dot_common__pb2
 from batchgate.v1 import node_pb2 as batchgate_dot_v1_dot_node__pb2
+from batchgate.v1 import node_action_pb2 as batchgate_dot_v1_dot_node__action__pb2
+from batchgate.v1 import node_extension_pb2 as batchgate_dot_v1_dot_node__extension__pb2
 from batchgate.v1 import options_pb2 as batchgate_dot_v1_dot_options__pb2
 from google.protobuf import field_mask_pb2 as google_dot_protobuf_dot_field__mask__pb2
+from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1f\x62\x61tchgate/v1/node_service.proto\x12\x0c\x62\x61tchgate.v1\x1a\x17\x62\x61tchgate/v1/node.proto\x1a\x1a\x62\x61tchgate/v1/options.proto\x1a google/protobuf/field_mask.proto\"r\n\x0eGetNodeRequest\x12\x0f\n\x07\x61\x63\x63ount\x18\x01 \x01(\t\x12\x0f\n\x07pool_id\x18\x02 \x01(\t\x12\x0f\n\x07node_id\x18\x03 \x01(\t\x12-\n\tread_mask\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.FieldMask\":\n\x0fGetNodeResponse\x12\'\n\x04node\x18\x01 \x01(\x0b\x32\x19.batchgate.v1.ComputeNode\"\x9a\x01\n\x10ListNodesRequest\x12\x0f\n\x07\x61\x63\x63ount\x18\x01 \x01(\t\x12\x0f\n\x07pool_id\x18\x02 \x01(\t\x12\x0e\n\x06\x66ilter\x18\x03 \x01(\t\x12-\n\tread_mask\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.FieldMask\x12\x11\n\tpage_size\x18\x05 \x01(\x05\x12\x12\n\npage_token\x18\x06 \x01(\t\"V\n\x11ListNodesResponse\x12(\n\x05nodes\x18\x01 \x03(\x0b\x32\x19.batchgate.v1.ComputeNode\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"\xa9\x01\n\x12ReimageNodeRequest\x12\x0f\n\x07\x61\x63\x63ount\x18\x01 \x01(\t\x12\x0f\n\x07pool_id\x18\x02 \x01(\t\x12\x0f\n\x07node_id\x18\x03 \x01(\t\x12H\n\x13node_reimage_option\x18\x04 \x01(\x0e\x32&.batchgate.v1.ComputeNodeReimageOptionH\x00\x88\x01\x01\x42\x16\n\x14_node_reimage_option\"\x15\n\x13ReimageNodeResponse2\x8e\x03\n\x0bNodeService\x12y\n\x07GetNode\x12\x1c.batchgate.v1.GetNodeRequest\x1a\x1d.batchgate.v1.GetNodeResponse\"1\xaa\x98&-\n\x03GET\x12 /pools/{pool_id}/nodes/{node_id}\"\x04node\x12v\n\tListNodes\x12\x1e.batchgate.v1.ListNodesRequest\x1a\x1f.batchgate.v1.ListNodesResponse\"(\xaa\x98&$\n\x03GET\x12\x16/pools/{pool_id}/nodes\"\x05nodes\x12\x8b\x01\n\x0bReimageNode\x12 .batchgate.v1.ReimageNodeRequest\x1a!.batchgate.v1.ReimageNodeResponse\"7\xaa\x98&3\n\x04POST\x12(/pools/{pool_id}/nodes/{node_id}/reimage\x1a\x01*B\x11P\x01\xaa\x02\x0c\x42\x61tchgate.V1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1f\x62\x61tchgate/v1/node_service.proto\x12\x0c\x62\x61tchgate.v1\x1a\x19\x62\x61tchgate/v1/common.proto\x1a\x17\x62\x61tchgate/v1/node.proto\x1a\x1e\x62\x61tchgate/v1/node_action.proto\x1a!batchgate/v1/node_extension.proto\x1a\x1a\x62\x61tchgate/v1/options.proto\x1a google/protobuf/field_mask.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"r\n\x0eGetNodeRequest\x12\x0f\n\x07\x61\x63\x63ount\x18\x01 \x01(\t\x12\x0f\n\x07pool_id\x18\x02 \x01(\t\x12\x0f\n\x07node_id\x18\x03 \x01(\t\x12-\n\tread_mask\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.FieldMask\":\n\x0fGetNodeResponse\x12\'\n\x04node\x18\x01 \x01(\x0b\x32\x19.batchgate.v1.ComputeNode\"\x9a\x01\n\x10ListNodesRequest\x12\x0f\n\x07\x61\x63\x63ount\x18\x01 \x01(\t\x12\x0f\n\x07pool_id\x18\x02 \x01(\t\x12\x0e\n\x06\x66ilter\x18\x03 \x01(\t\x12-\n\tread_mask\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.FieldMask\x12\x11\n\tpage_size\x18\x05 \x01(\x05\x12\x12\n\npage_token\x18\x06 \x01(\t\"V\n\x11ListNodesResponse\x12(\n\x05nodes\x18\x01 \x03(\x0b\x32\x19.batchgate.v1.ComputeNode\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"\xa9\x01\n\x12ReimageNodeRequest\x12\x0f\n\x07\x61\x63\x63ount\x18\x01 \x01(\t\x12\x0f\n\x07pool_id\x18\x02 \x01(\t\x12\x0f\n\x07node_id\x18\x03 \x01(\t\x12H\n\x13node_reimage_option\x18\x04 \x01(\x0e\x32&.batchgate.v1.ComputeNodeReimageOptionH\x00\x88\x01\x01\x42\x16\n\x14_node_reimage_option\"\x15\n\x13ReimageNodeResponse\"\xa5\x01\n\x11RebootNodeRequest\x12\x0f\n\x07\x61\x63\x63ount\x18\x01 \x01(\t\x12\x0f\n\x07pool_id\x18\x02 \x01(\t\x12\x0f\n\x07node_id\x18\x03 \x01(\t\x12\x46\n\x12node_reboot_option\x18\x04 \x01(\x0e\x32%.batchgate.v1.ComputeNodeRebootOptionH\x00\x88\x01\x01\x42\x15\n\x13_node_reboot_option\"\x14\n\x12RebootNodeResponse\"\xae\x01\n\x15\x44\x65\x61llocateNodeRequest\x12\x0f\n\x07\x61\x63\x63ount\x18\x01 \x01(\t\x12\x0f\n\x07pool_id\x18\x02 \x01(\t\x12\x0f\n\x07node_id\x18\x03 \x01(\t\x12G\n\x16node_deallocate_option\x18\x04 \x01(\x0e\x32\".batchgate.v1.NodeDeallocateOptionH\x00\x88\x01\x01\x42\x19\n\x17_node_deallocate_option\"\x18\n\x16\x44\x65\x61llocateNodeResponse\"\xd3\x01\n\x1c\x44isableNodeSchedulingRequest\x12\x0f\n\x07\x61\x63\x63ount\x18\x01 \x01(\t\x12\x0f\n\x07pool_id\x18\x02 \x01(\t\x12\x0f\n\x07node_id\x18\x03 \x01(\t\x12]\n\x1enode_disable_scheduling_option\x18\x04 \x01(\x0e\x32\x30.batchgate.v1.DisableComputeNodeSchedulingOptionH\x00\x88\x01\x01\x42!\n\x1f_node_disable_scheduling_option\"\x1f\n\x1d\x44isableNodeSchedulingResponse\"P\n\x1b\x45nableNodeSchedulingRequest\x12\x0f\n\x07\x61\x63\x63ount\x18\x01 \x01(\t\x12\x0f\n\x07pool_id\x18\x02 \x01(\t\x12\x0f\n\x07node_id\x18\x03 \x01(\t\"\x1e\n\x1c\x45nableNodeSchedulingResponse\"E\n\x10StartNodeRequest\x12\x0f\n\x07\x61\x63\x63ount\x18\x01 \x01(\t\x12\x0f\n\x07pool_id\x18\x02 \x01(\t\x12\x0f\n\x07node_id\x18\x03 \x01(\t\"\x13\n\x11StartNodeResponse\"\x7f\n\x15\x43reateNodeUserRequest\x12\x0f\n\x07\x61\x63\x63ount\x18\x01 \x01(\t\x12\x0f\n\x07pool_id\x18\x02 \x01(\t\x12\x0f\n\x07node_id\x18\x03 \x01(\t\x12\x33\n\x04user\x18\x04 \x01(\x0b\x32\x1d.batchgate.v1.ComputeNodeUserB\x06\x9a\x98&\x02\x10\x01\"\x18\n\x16\x43reateNodeUserResponse\"\x9b\x01\n\x16ReplaceNodeUserRequest\x12\x0f\n\x07\x61\x63\x63ount\x18\x01 \x01(\t\x12\x0f\n\x07pool_id\x18\x02 \x01(\t\x12\x0f\n\x07node_id\x18\x03 \x01(\t\x12\x11\n\tuser_name\x18\x04 \x01(\t\x12;\n\x04user\x18\x05 \x01(\x0b\x32%.batchgate.v1.NodeUpdateUserParameterB\x06\x9a\x98&\x02\x10\x01\"\x19\n\x17ReplaceNodeUserResponse\"]\n\x15\x44\x65leteNodeUserRequest\x12\x0f\n\x07\x61\x63\x63ount\x18\x01 \x01(\t\x12\x0f\n\x07pool_id\x18\x02 \x01(\t\x12\x0f\n\x07node_id\x18\x03 \x01(\t\x12\x11\n\tuser_name\x18\x04 \x01(\t\"\x18\n\x16\x44\x65leteNodeUserResponse\"V\n!GetNodeRemoteLoginSettingsRequest\x12\x0f\n\x07\x61\x63\x63ount\x18\x01 \x01(\t\x12\x0f\n\x07pool_id\x18\x02 \x01(\t\x12\x0f\n\x07node_id\x18\x03 \x01(\t\"\xe4\x02\n\"GetNodeRemoteLoginSettingsResponse\x12@\n\x17remote_login_ip_address\x18\x01 \x01(\tB\x1a\x9a\x98&\x16\n\x14remoteLoginIPAddressH\x00\x88\x01\x01\x12\x1e\n\x11remote_login_port\x18\x02 \x01(\x05H\x01\x88\x01\x01\x12I\n\x1cipv6_remote_login_ip_address\x18\x03 \x01(\tB\x1e\x9a\x98&\x1a\n\x18ipv6RemoteLoginIPAddressH\x02\x88\x01\x01\x12#\n\x16ipv6_remote_login_port\x18\x04 \x01(\x05H\x03\x88\x01\x01\x42\x1a\n\x18_remote_login_ip_addressB\x14\n\x12_remote_login_portB\x1f\n\x1d_ipv6_remote_login_ip_addressB\x19\n\x17_ipv6_remote_login_port\"\xb0\x02\n\x15UploadNodeLogsRequest\x12\x0f\n\x07\x61\x63\x63ount\x18\x01 \x01(\t\x12\x0f\n\x07pool_id\x18\x02 \x01(\t\x12\x0f\n\x07node_id\x18\x03 \x01(\t\x12$\n\rcontainer_url\x18\x04 \x01(\tB\x08\x9a\x98&\x04\x10\x01 \x01H\x00\x88\x01\x01\x12\x36\n\nstart_time\x18\x05 \x01(\x0b\x32\x1a.google.protobuf.TimestampB\x06\x9a\x98&\x02\x10\x01\x12,\n\x08\x65nd_time\x18\x06 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x46\n\x12identity_reference\x18\x07 \x01(\x0b\x32*.batchgate.v1.ComputeNodeIdentityReferenceB\x10\n\x0e_container_url\"\x9c\x01\n\x16UploadNodeLogsResponse\x12#\n\x16virtual_directory_name\x18\x01 \x01(\tH\x00\x88\x01\x01\x12%\n\x18number_of_files_uploaded\x18\x02 \x01(\x05H\x01\x88\x01\x01\x42\x19\n\x17_virtual_directory_nameB\x1b\n\x19_number_of_files_uploaded\"\x93\x01\n\x17GetNodeExtensionRequest\x12\x0f\n\x07\x61\x63\x63ount\x18\x01 \x01(\t\x12\x0f\n\x07pool_id\x18\x02 \x01(\t\x12\x0f\n\x07node_id\x18\x03 \x01(\t\x12\x16\n\x0e\x65xtension_name\x18\x04 \x01(\t\x12-\n\tread_mask\x18\x05 \x01(\x0b\x32\x1a.google.protobuf.FieldMask\"L\n\x18GetNodeExtensionResponse\x12\x30\n\textension\x18\x01 \x01(\x0b\x32\x1d.batchgate.v1.NodeVMExtension\"\xa4\x01\n\x19ListNodeExtensionsRequest\x12\x0f\n\x07\x61\x63\x63ount\x18\x01 \x01(\t\x12\x0f\n\x07pool_id\x18\x02 \x01(\t\x12\x0f\n\x07node_id\x18\x03 \x01(\t\x12-\n\tread_mask\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.FieldMask\x12\x11\n\tpage_size\x18\x05 \x01(\x05\x12\x12\n\npage_token\x18\x06 \x01(\t\"h\n\x1aListNodeExtensionsResponse\x12\x31\n\nextensions\x18\x01 \x03(\x0b\x32\x1d.batchgate.v1.NodeVMExtension\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t2\xcd\x12\n\x0bNodeService\x12y\n\x07GetNode\x12\x1c.batchgate.v1.GetNodeRequest\x1a\x1d.batchgate.v1.GetNodeResponse\"1\xaa\x98&-\n\x03GET\x12 /pools/{pool_id}/nodes/{node_id}\"\x04node\x12v\n\tListNodes\x12\x1e.batchgate.v1.ListNodesRequest\x1a\x1f.batchgate.v1.ListNodesResponse\"(\xaa\x98&$\n\x03GET\x12\x16/pools/{pool_id}/nodes\"\x05nodes\x12\x8b\x01\n\x0bReimageNode\x12 .batchgate.v1.ReimageNodeRequest\x1a!.batchgate.v1.ReimageNodeResponse\"7\xaa\x98&3\n\x04POST\x12(/pools/{pool_id}/nodes/{node_id}/reimage\x1a\x01*\x12\x87\x01\n\nRebootNode\x12\x1f.batchgate.v1.RebootNodeRequest\x1a .batchgate.v1.RebootNodeResponse\"6\xaa\x98&2\n\x04POST\x12\'/pools/{pool_id}/nodes/{node_id}/reboot\x1a\x01*\x12\x97\x01\n\x0e\x44\x65\x61llocateNode\x12#.batchgate.v1.DeallocateNodeRequest\x1a$.batchgate.v1.DeallocateNodeResponse\":\xaa\x98&6\n\x04POST\x12+/pools/{pool_id}/nodes/{node_id}/deallocate\x1a\x01*\x12\xb3\x01\n\x15\x44isableNodeScheduling\x12*.batchgate.v1.DisableNodeSchedulingRequest\x1a+.batchgate.v1.DisableNodeSchedulingResponse\"A\xaa\x98&=\n\x04POST\x12\x32/pools/{pool_id}/nodes/{node_id}/disablescheduling\x1a\x01*\x12\xac\x01\n\x14\x45nableNodeScheduling\x12).batchgate.v1.EnableNodeSchedulingRequest\x1a*.batchgate.v1.EnableNodeSchedulingResponse\"=\xaa\x98&9\n\x04POST\x12\x31/pools/{pool_id}/nodes/{node_id}/enablescheduling\x12\x80\x01\n\tStartNode\x12\x1e.batchgate.v1.StartNodeRequest\x1a\x1f.batchgate.v1.StartNodeResponse\"2\xaa\x98&.\n\x04POST\x12&/pools/{pool_id}/nodes/{node_id}/start\x12\x95\x01\n\x0e\x43reateNodeUser\x12#.batchgate.v1.CreateNodeUserRequest\x1a$.batchgate.v1.CreateNodeUserResponse\"8\xaa\x98&4\n\x04POST\x12&/pools/{pool_id}/nodes/{node_id}/users\x1a\x04user\x12\xa3\x01\n\x0fReplaceNodeUser\x12$.batchgate.v1.ReplaceNodeUserRequest\x1a%.batchgate.v1.ReplaceNodeUserResponse\"C\xaa\x98&?\n\x03PUT\x12\x32/pools/{pool_id}/nodes/{node_id}/users/{user_name}\x1a\x04user\x12\x9d\x01\n\x0e\x44\x65leteNodeUser\x12#.batchgate.v1.DeleteNodeUserRequest\x1a$.batchgate.v1.DeleteNodeUserResponse\"@\xaa\x98&<\n\x06\x44\x45LETE\x12\x32/pools/{pool_id}/nodes/{node_id}/users/{user_name}\x12\xc3\x01\n\x1aGetNodeRemoteLoginSettings\x12/.batchgate.v1.GetNodeRemoteLoginSettingsRequest\x1a\x30.batchgate.v1.GetNodeRemoteLoginSettingsResponse\"B\xaa\x98&>\n\x03GET\x12\x34/pools/{pool_id}/nodes/{node_id}/remoteloginsettings\"\x01*\x12\xa6\x01\n\x0eUploadNodeLogs\x12#.batchgate.v1.UploadNodeLogsRequest\x1a$.batchgate.v1.UploadNodeLogsResponse\"I\xaa\x98&E\n\x04POST\x12\x37/pools/{pool_id}/nodes/{node_id}/uploadbatchservicelogs\x1a\x01*\"\x01*\x12\xb5\x01\n\x10GetNodeExtension\x12%.batchgate.v1.GetNodeExtensionRequest\x1a&.batchgate.v1.GetNodeExtensionResponse\"R\xaa\x98&N\n\x03GET\x12</pools/{pool_id}/nodes/{node_id}/extensions/{extension_name}\"\textension\x12\xab\x01\n\x12ListNodeExtensions\x12\'.batchgate.v1.ListNodeExtensionsRequest\x1a(.batchgate.v1.ListNodeExtensionsResponse\"B\xaa\x98&>\n\x03GET\x12+/pools/{pool_id}/nodes/{node_id}/extensions\"\nextensionsB\x11P\x01\xaa\x02\x0c\x42\x61tchgate.V1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -35,24 +39,108 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'batchgate.v1.node_service_p
 if not _descriptor._USE_C_DESCRIPTORS:
   _globals['DESCRIPTOR']._loaded_options = None
   _globals['DESCRIPTOR']._serialized_options = b'P\001\252\002\014Batchgate.V1'
+  _globals['_CREATENODEUSERREQUEST'].fields_by_name['user']._loaded_options = None
+  _globals['_CREATENODEUSERREQUEST'].fields_by_name['user']._serialized_options = b'\232\230&\002\020\001'
+  _globals['_REPLACENODEUSERREQUEST'].fields_by_name['user']._loaded_options = None
+  _globals['_REPLACENODEUSERREQUEST'].fields_by_name['user']._serialized_options = b'\232\230&\002\020\001'
+  _globals['_GETNODEREMOTELOGINSETTINGSRESPONSE'].fields_by_name['remote_login_ip_address']._loaded_options = None
+  _globals['_GETNODEREMOTELOGINSETTINGSRESPONSE'].fields_by_name['remote_login_ip_address']._serialized_options = b'\232\230&\026\n\024remoteLoginIPAddress'
+  _globals['_GETNODEREMOTELOGINSETTINGSRESPONSE'].fields_by_name['ipv6_remote_login_ip_address']._loaded_options = None
+  _globals['_GETNODEREMOTELOGINSETTINGSRESPONSE'].fields_by_name['ipv6_remote_login_ip_address']._serialized_options = b'\232\230&\032\n\030ipv6RemoteLoginIPAddress'
+  _globals['_UPLOADNODELOGSREQUEST'].fields_by_name['container_url']._loaded_options = None
+  _globals['_UPLOADNODELOGSREQUEST'].fields_by_name['container_url']._serialized_options = b'\232\230&\004\020\001 \001'
+  _globals['_UPLOADNODELOGSREQUEST'].fields_by_name['start_time']._loaded_options = None
+  _globals['_UPLOADNODELOGSREQUEST'].fields_by_name['start_time']._serialized_options = b'\232\230&\002\020\001'
   _globals['_NODESERVICE'].methods_by_name['GetNode']._loaded_options = None
   _globals['_NODESERVICE'].methods_by_name['GetNode']._serialized_options = b'\252\230&-\n\003GET\022 /pools/{pool_id}/nodes/{node_id}\"\004node'
   _globals['_NODESERVICE'].methods_by_name['ListNodes']._loaded_options = None
   _globals['_NODESERVICE'].methods_by_name['ListNodes']._serialized_options = b'\252\230&$\n\003GET\022\026/pools/{pool_id}/nodes\"\005nodes'
   _globals['_NODESERVICE'].methods_by_name['ReimageNode']._loaded_options = None
   _globals['_NODESERVICE'].methods_by_name['ReimageNode']._serialized_options = b'\252\230&3\n\004POST\022(/pools/{pool_id}/nodes/{node_id}/reimage\032\001*'
-  _globals['_GETNODEREQUEST']._serialized_start=136
-  _globals['_GETNODEREQUEST']._serialized_end=250
-  _globals['_GETNODERESPONSE']._serialized_start=252
-  _globals['_GETNODERESPONSE']._serialized_end=310
-  _globals['_LISTNODESREQUEST']._serialized_start=313
-  _globals['_LISTNODESREQUEST']._serialized_end=467
-  _globals['_LISTNODESRESPONSE']._serialized_start=469
-  _globals['_LISTNODESRESPONSE']._serialized_end=555
-  _globals['_REIMAGENODEREQUEST']._serialized_start=558
-  _globals['_REIMAGENODEREQUEST']._serialized_end=727
-  _globals['_REIMAGENODERESPONSE']._serialized_start=729
-  _globals['_REIMAGENODERESPONSE']._serialized_end=750
-  _globals['_NODESERVICE']._serialized_start=753
-  _globals['_NODESERVICE']._serialized_end=1151
+  _globals['_NODESERVICE'].methods_by_name['RebootNode']._loaded_options = None
+  _globals['_NODESERVICE'].methods_by_name['RebootNode']._serialized_options = b'\252\230&2\n\004POST\022\'/pools/{pool_id}/nodes/{node_id}/reboot\032\001*'
+  _globals['_NODESERVICE'].methods_by_name['DeallocateNode']._loaded_options = None
+  _globals['_NODESERVICE'].methods_by_name['DeallocateNode']._serialized_options = b'\252\230&6\n\004POST\022+/pools/{pool_id}/nodes/{node_id}/deallocate\032\001*'
+  _globals['_NODESERVICE'].methods_by_name['DisableNodeScheduling']._loaded_options = None
+  _globals['_NODESERVICE'].methods_by_name['DisableNodeScheduling']._serialized_options = b'\252\230&=\n\004POST\0222/pools/{pool_id}/nodes/{node_id}/disablescheduling\032\001*'
+  _globals['_NODESERVICE'].methods_by_name['EnableNodeScheduling']._loaded_options = None
+  _globals['_NODESERVICE'].methods_by_name['EnableNodeScheduling']._serialized_options = b'\252\230&9\n\004POST\0221/pools/{pool_id}/nodes/{node_id}/enablescheduling'
+  _globals['_NODESERVICE'].methods_by_name['StartNode']._loaded_options = None
+  _globals['_NODESERVICE'].methods_by_name['StartNode']._serialized_options = b'\252\230&.\n\004POST\022&/pools/{pool_id}/nodes/{node_id}/start'
+  _globals['_NODESERVICE'].methods_by_name['CreateNodeUser']._loaded_options = None
+  _globals['_NODESERVICE'].methods_by_name['CreateNodeUser']._serialized_options = b'\252\230&4\n\004POST\022&/pools/{pool_id}/nodes/{node_id}/users\032\004user'
+  _globals['_NODESERVICE'].methods_by_name['ReplaceNodeUser']._loaded_options = None
+  _globals['_NODESERVICE'].methods_by_name['ReplaceNodeUser']._serialized_options = b'\252\230&?\n\003PUT\0222/pools/{pool_id}/nodes/{node_id}/users/{user_name}\032\004user'
+  _globals['_NODESERVICE'].methods_by_name['DeleteNodeUser']._loaded_options = None
+  _globals['_NODESERVICE'].methods_by_name['DeleteNodeUser']._serialized_options = b'\252\230&<\n\006DELETE\0222/pools/{pool_id}/nodes/{node_id}/users/{user_name}'
+  _globals['_NODESERVICE'].methods_by_name['GetNodeRemoteLoginSettings']._loaded_options = None
+  _globals['_NODESERVICE'].methods_by_name['GetNodeRemoteLoginSettings']._serialized_options = b'\252\230&>\n\003GET\0224/pools/{pool_id}/nodes/{node_id}/remoteloginsettings\"\001*'
+  _globals['_NODESERVICE'].methods_by_name['UploadNodeLogs']._loaded_options = None
+  _globals['_NODESERVICE'].methods_by_name['UploadNodeLogs']._serialized_options = b'\252\230&E\n\004POST\0227/pools/{pool_id}/nodes/{node_id}/uploadbatchservicelogs\032\001*\"\001*'
+  _globals['_NODESERVICE'].methods_by_name['GetNodeExtension']._loaded_options = None
+  _globals['_NODESERVICE'].methods_by_name['GetNodeExtension']._serialized_options = b'\252\230&N\n\003GET\022</pools/{pool_id}/nodes/{node_id}/extensions/{extension_name}\"\textension'
+  _globals['_NODESERVICE'].methods_by_name['ListNodeExtensions']._loaded_options = None
+  _globals['_NODESERVICE'].methods_by_name['ListNodeExtensions']._serialized_options = b'\252\230&>\n\003GET\022+/pools/{pool_id}/nodes/{node_id}/extensions\"\nextensions'
+  _globals['_GETNODEREQUEST']._serialized_start=263
+  _globals['_GETNODEREQUEST']._serialized_end=377
+  _globals['_GETNODERESPONSE']._serialized_start=379
+  _globals['_GETNODERESPONSE']._serialized_end=437
+  _globals['_LISTNODESREQUEST']._serialized_start=440
+  _globals['_LISTNODESREQUEST']._serialized_end=594
+  _globals['_LISTNODESRESPONSE']._serialized_start=596
+  _globals['_LISTNODESRESPONSE']._serialized_end=682
+  _globals['_REIMAGENODEREQUEST']._serialized_start=685
+  _globals['_REIMAGENODEREQUEST']._serialized_end=854
+  _globals['_REIMAGENODERESPONSE']._serialized_start=856
+  _globals['_REIMAGENODERESPONSE']._serialized_end=877
+  _globals['_REBOOTNODEREQUEST']._serialized_start=880
+  _globals['_REBOOTNODEREQUEST']._serialized_end=1045
+  _globals['_REBOOTNODERESPONSE']._serialized_start=1047
+  _globals['_REBOOTNODERESPONSE']._serialized_end=1067
+  _globals['_DEALLOCATENODEREQUEST']._serialized_start=1070
+  _globals['_DEALLOCATENODEREQUEST']._serialized_end=1244
+  _globals['_DEALLOCATENODERESPONSE']._serialized_start=1246
+  _globals['_DEALLOCATENODERESPONSE']._serialized_end=1270
+  _globals['_DISABLENODESCHEDULINGREQUEST']._serialized_start=1273
+  _globals['_DISABLENODESCHEDULINGREQUEST']._serialized_end=1484
+  _globals['_DISABLENODESCHEDULINGRESPONSE']._serialized_start=1486
+  _globals['_DISABLENODESCHEDULINGRESPONSE']._serialized_end=1517
+  _globals['_ENABLENODESCHEDULINGREQUEST']._serialized_start=1519
+  _globals['_ENABLENODESCHEDULINGREQUEST']._serialized_end=1599
+  _globals['_ENABLENODESCHEDULINGRESPONSE']._serialized_start=1601
+  _globals['_ENABLENODESCHEDULINGRESPONSE']._serialized_end=1631
+  _globals['_STARTNODEREQUEST']._serialized_start=1633
+  _globals['_STARTNODEREQUEST']._serialized_end=1702
+  _globals['_STARTNODERESPONSE']._serialized_start=1704
+  _globals['_STARTNODERESPONSE']._serialized_end=1723
+  _globals['_CREATENODEUSERREQUEST']._serialized_start=1725
+  _globals['_CREATENODEUSERREQUEST']._serialized_end=1852
+  _globals['_CREATENODEUSERRESPONSE']._serialized_start=1854
+  _globals['_CREATENODEUSERRESPONSE']._serialized_end=1878
+  _globals['_REPLACENODEUSERREQUEST']._serialized_start=1881
+  _globals['_REPLACENODEUSERREQUEST']._serialized_end=2036
+  _globals['_REPLACENODEUSERRESPONSE']._serialized_start=2038
+  _globals['_REPLACENODEUSERRESPONSE']._serialized_end=2063
+  _globals['_DELETENODEUSERREQUEST']._serialized_start=2065
+  _globals['_DELETENODEUSERREQUEST']._serialized_end=2158
+  _globals['_DELETENODEUSERRESPONSE']._serialized_start=2160
+  _globals['_DELETENODEUSERRESPONSE']._serialized_end=2184
+  _globals['_GETNODEREMOTELOGINSETTINGSREQUEST']._serialized_start=2186
+  _globals['_GETNODEREMOTELOGINSETTINGSREQUEST']._serialized_end=2272
+  _globals['_GETNODEREMOTELOGINSETTINGSRESPONSE']._serialized_start=2275
+  _globals['_GETNODEREMOTELOGINSETTINGSRESPONSE']._serialized_end=2631
+  _globals['_UPLOADNODELOGSREQUEST']._serialized_start=2634
+  _globals['_UPLOADNODELOGSREQUEST']._serialized_end=2938
+  _globals['_UPLOADNODELOGSRESPONSE']._serialized_start=2941
+  _globals['_UPLOADNODELOGSRESPONSE']._serialized_end=3097
+  _globals['_GETNODEEXTENSIONREQUEST']._serialized_start=3100
+  _globals['_GETNODEEXTENSIONREQUEST']._serialized_end=3247
+  _globals['_GETNODEEXTENSIONRESPONSE']._serialized_start=3249
+  _globals['_GETNODEEXTENSIONRESPONSE']._serialized_end=3325
+  _globals['_LISTNODEEXTENSIONSREQUEST']._serialized_start=3328
+  _globals['_LISTNODEEXTENSIONSREQUEST']._serialized_end=3492
+  _globals['_LISTNODEEXTENSIONSRESPONSE']._serialized_start=3494
+  _globals['_LISTNODEEXTENSIONSRESPONSE']._serialized_end=3598
+  _globals['_NODESERVICE']._serialized_start=3601
+  _globals['_NODESERVICE']._serialized_end=5982
 # @@protoc_insertion_point(module_scope)

@@ -3,11 +3,15 @@
 isort:skip_file
 Calls on the nodes of a pool."""
 
+from batchgate.v1 import common_pb2 as _common_pb2
+from batchgate.v1 import node_action_pb2 as _node_action_pb2
+from batchgate.v1 import node_extension_pb2 as _node_extension_pb2
 from batchgate.v1 import node_pb2 as _node_pb2
 from collections import abc as _abc
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import field_mask_pb2 as _field_mask_pb2
 from google.protobuf import message as _message
+from google.protobuf import timestamp_pb2 as _timestamp_pb2
 from google.protobuf.internal import containers as _containers
 import builtins as _builtins
 import sys
@@ -204,3 +208,719 @@ class ReimageNodeResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___ReimageNodeResponse: _TypeAlias = ReimageNodeResponse  # noqa: Y015
+
+@_typing.final
+class RebootNodeRequest(_message.Message):
+    """The request of RebootNode."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ACCOUNT_FIELD_NUMBER: _builtins.int
+    POOL_ID_FIELD_NUMBER: _builtins.int
+    NODE_ID_FIELD_NUMBER: _builtins.int
+    NODE_REBOOT_OPTION_FIELD_NUMBER: _builtins.int
+    account: _builtins.str
+    """The account's alias. Empty is the default account."""
+    pool_id: _builtins.str
+    """The pool, in any letter case."""
+    node_id: _builtins.str
+    """The node, as in `ComputeNode.id`."""
+    node_reboot_option: _node_action_pb2.ComputeNodeRebootOption.ValueType
+    """What happens to the node's running tasks. Unset requeues them."""
+    def __init__(
+        self,
+        *,
+        account: _builtins.str = ...,
+        pool_id: _builtins.str = ...,
+        node_id: _builtins.str = ...,
+        node_reboot_option: _node_action_pb2.ComputeNodeRebootOption.ValueType | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_node_reboot_option", b"_node_reboot_option", "node_reboot_option", b"node_reboot_option"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_node_reboot_option", b"_node_reboot_option", "account", b"account", "node_id", b"node_id", "node_reboot_option", b"node_reboot_option", "pool_id", b"pool_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__node_reboot_option: _TypeAlias = _typing.Literal["node_reboot_option"]  # noqa: Y015
+    _WhichOneofArgType__node_reboot_option: _TypeAlias = _typing.Literal["_node_reboot_option", b"_node_reboot_option"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__node_reboot_option) -> _WhichOneofReturnType__node_reboot_option | None: ...
+
+Global___RebootNodeRequest: _TypeAlias = RebootNodeRequest  # noqa: Y015
+
+@_typing.final
+class RebootNodeResponse(_message.Message):
+    """The response of RebootNode."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RebootNodeResponse: _TypeAlias = RebootNodeResponse  # noqa: Y015
+
+@_typing.final
+class DeallocateNodeRequest(_message.Message):
+    """The request of DeallocateNode."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ACCOUNT_FIELD_NUMBER: _builtins.int
+    POOL_ID_FIELD_NUMBER: _builtins.int
+    NODE_ID_FIELD_NUMBER: _builtins.int
+    NODE_DEALLOCATE_OPTION_FIELD_NUMBER: _builtins.int
+    account: _builtins.str
+    """The account's alias. Empty is the default account."""
+    pool_id: _builtins.str
+    """The pool, in any letter case."""
+    node_id: _builtins.str
+    """The node, as in `ComputeNode.id`."""
+    node_deallocate_option: _node_action_pb2.NodeDeallocateOption.ValueType
+    """What happens to the node's running tasks. Unset requeues them."""
+    def __init__(
+        self,
+        *,
+        account: _builtins.str = ...,
+        pool_id: _builtins.str = ...,
+        node_id: _builtins.str = ...,
+        node_deallocate_option: _node_action_pb2.NodeDeallocateOption.ValueType | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_node_deallocate_option", b"_node_deallocate_option", "node_deallocate_option", b"node_deallocate_option"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_node_deallocate_option", b"_node_deallocate_option", "account", b"account", "node_deallocate_option", b"node_deallocate_option", "node_id", b"node_id", "pool_id", b"pool_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__node_deallocate_option: _TypeAlias = _typing.Literal["node_deallocate_option"]  # noqa: Y015
+    _WhichOneofArgType__node_deallocate_option: _TypeAlias = _typing.Literal["_node_deallocate_option", b"_node_deallocate_option"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__node_deallocate_option) -> _WhichOneofReturnType__node_deallocate_option | None: ...
+
+Global___DeallocateNodeRequest: _TypeAlias = DeallocateNodeRequest  # noqa: Y015
+
+@_typing.final
+class DeallocateNodeResponse(_message.Message):
+    """The response of DeallocateNode."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___DeallocateNodeResponse: _TypeAlias = DeallocateNodeResponse  # noqa: Y015
+
+@_typing.final
+class DisableNodeSchedulingRequest(_message.Message):
+    """The request of DisableNodeScheduling."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ACCOUNT_FIELD_NUMBER: _builtins.int
+    POOL_ID_FIELD_NUMBER: _builtins.int
+    NODE_ID_FIELD_NUMBER: _builtins.int
+    NODE_DISABLE_SCHEDULING_OPTION_FIELD_NUMBER: _builtins.int
+    account: _builtins.str
+    """The account's alias. Empty is the default account."""
+    pool_id: _builtins.str
+    """The pool, in any letter case."""
+    node_id: _builtins.str
+    """The node, as in `ComputeNode.id`."""
+    node_disable_scheduling_option: _node_action_pb2.DisableComputeNodeSchedulingOption.ValueType
+    """What happens to the node's running tasks. Unset requeues them."""
+    def __init__(
+        self,
+        *,
+        account: _builtins.str = ...,
+        pool_id: _builtins.str = ...,
+        node_id: _builtins.str = ...,
+        node_disable_scheduling_option: _node_action_pb2.DisableComputeNodeSchedulingOption.ValueType | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_node_disable_scheduling_option", b"_node_disable_scheduling_option", "node_disable_scheduling_option", b"node_disable_scheduling_option"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_node_disable_scheduling_option", b"_node_disable_scheduling_option", "account", b"account", "node_disable_scheduling_option", b"node_disable_scheduling_option", "node_id", b"node_id", "pool_id", b"pool_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__node_disable_scheduling_option: _TypeAlias = _typing.Literal["node_disable_scheduling_option"]  # noqa: Y015
+    _WhichOneofArgType__node_disable_scheduling_option: _TypeAlias = _typing.Literal["_node_disable_scheduling_option", b"_node_disable_scheduling_option"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__node_disable_scheduling_option) -> _WhichOneofReturnType__node_disable_scheduling_option | None: ...
+
+Global___DisableNodeSchedulingRequest: _TypeAlias = DisableNodeSchedulingRequest  # noqa: Y015
+
+@_typing.final
+class DisableNodeSchedulingResponse(_message.Message):
+    """The response of DisableNodeScheduling."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___DisableNodeSchedulingResponse: _TypeAlias = DisableNodeSchedulingResponse  # noqa: Y015
+
+@_typing.final
+class EnableNodeSchedulingRequest(_message.Message):
+    """The request of EnableNodeScheduling."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ACCOUNT_FIELD_NUMBER: _builtins.int
+    POOL_ID_FIELD_NUMBER: _builtins.int
+    NODE_ID_FIELD_NUMBER: _builtins.int
+    account: _builtins.str
+    """The account's alias. Empty is the default account."""
+    pool_id: _builtins.str
+    """The pool, in any letter case."""
+    node_id: _builtins.str
+    """The node, as in `ComputeNode.id`."""
+    def __init__(
+        self,
+        *,
+        account: _builtins.str = ...,
+        pool_id: _builtins.str = ...,
+        node_id: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["account", b"account", "node_id", b"node_id", "pool_id", b"pool_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___EnableNodeSchedulingRequest: _TypeAlias = EnableNodeSchedulingRequest  # noqa: Y015
+
+@_typing.final
+class EnableNodeSchedulingResponse(_message.Message):
+    """The response of EnableNodeScheduling."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___EnableNodeSchedulingResponse: _TypeAlias = EnableNodeSchedulingResponse  # noqa: Y015
+
+@_typing.final
+class StartNodeRequest(_message.Message):
+    """The request of StartNode."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ACCOUNT_FIELD_NUMBER: _builtins.int
+    POOL_ID_FIELD_NUMBER: _builtins.int
+    NODE_ID_FIELD_NUMBER: _builtins.int
+    account: _builtins.str
+    """The account's alias. Empty is the default account."""
+    pool_id: _builtins.str
+    """The pool, in any letter case."""
+    node_id: _builtins.str
+    """The node, as in `ComputeNode.id`."""
+    def __init__(
+        self,
+        *,
+        account: _builtins.str = ...,
+        pool_id: _builtins.str = ...,
+        node_id: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["account", b"account", "node_id", b"node_id", "pool_id", b"pool_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___StartNodeRequest: _TypeAlias = StartNodeRequest  # noqa: Y015
+
+@_typing.final
+class StartNodeResponse(_message.Message):
+    """The response of StartNode."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___StartNodeResponse: _TypeAlias = StartNodeResponse  # noqa: Y015
+
+@_typing.final
+class CreateNodeUserRequest(_message.Message):
+    """The request of CreateNodeUser."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ACCOUNT_FIELD_NUMBER: _builtins.int
+    POOL_ID_FIELD_NUMBER: _builtins.int
+    NODE_ID_FIELD_NUMBER: _builtins.int
+    USER_FIELD_NUMBER: _builtins.int
+    account: _builtins.str
+    """The account's alias. Empty is the default account."""
+    pool_id: _builtins.str
+    """The pool, in any letter case."""
+    node_id: _builtins.str
+    """The node, as in `ComputeNode.id`."""
+    @_builtins.property
+    def user(self) -> _node_action_pb2.ComputeNodeUser:
+        """The login to add."""
+
+    def __init__(
+        self,
+        *,
+        account: _builtins.str = ...,
+        pool_id: _builtins.str = ...,
+        node_id: _builtins.str = ...,
+        user: _node_action_pb2.ComputeNodeUser | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["user", b"user"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["account", b"account", "node_id", b"node_id", "pool_id", b"pool_id", "user", b"user"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___CreateNodeUserRequest: _TypeAlias = CreateNodeUserRequest  # noqa: Y015
+
+@_typing.final
+class CreateNodeUserResponse(_message.Message):
+    """The response of CreateNodeUser."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___CreateNodeUserResponse: _TypeAlias = CreateNodeUserResponse  # noqa: Y015
+
+@_typing.final
+class ReplaceNodeUserRequest(_message.Message):
+    """The request of ReplaceNodeUser."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ACCOUNT_FIELD_NUMBER: _builtins.int
+    POOL_ID_FIELD_NUMBER: _builtins.int
+    NODE_ID_FIELD_NUMBER: _builtins.int
+    USER_NAME_FIELD_NUMBER: _builtins.int
+    USER_FIELD_NUMBER: _builtins.int
+    account: _builtins.str
+    """The account's alias. Empty is the default account."""
+    pool_id: _builtins.str
+    """The pool, in any letter case."""
+    node_id: _builtins.str
+    """The node, as in `ComputeNode.id`."""
+    user_name: _builtins.str
+    """The user's login name on the node."""
+    @_builtins.property
+    def user(self) -> _node_action_pb2.NodeUpdateUserParameter:
+        """The new values. Those left out are reset."""
+
+    def __init__(
+        self,
+        *,
+        account: _builtins.str = ...,
+        pool_id: _builtins.str = ...,
+        node_id: _builtins.str = ...,
+        user_name: _builtins.str = ...,
+        user: _node_action_pb2.NodeUpdateUserParameter | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["user", b"user"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["account", b"account", "node_id", b"node_id", "pool_id", b"pool_id", "user", b"user", "user_name", b"user_name"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ReplaceNodeUserRequest: _TypeAlias = ReplaceNodeUserRequest  # noqa: Y015
+
+@_typing.final
+class ReplaceNodeUserResponse(_message.Message):
+    """The response of ReplaceNodeUser."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ReplaceNodeUserResponse: _TypeAlias = ReplaceNodeUserResponse  # noqa: Y015
+
+@_typing.final
+class DeleteNodeUserRequest(_message.Message):
+    """The request of DeleteNodeUser."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ACCOUNT_FIELD_NUMBER: _builtins.int
+    POOL_ID_FIELD_NUMBER: _builtins.int
+    NODE_ID_FIELD_NUMBER: _builtins.int
+    USER_NAME_FIELD_NUMBER: _builtins.int
+    account: _builtins.str
+    """The account's alias. Empty is the default account."""
+    pool_id: _builtins.str
+    """The pool, in any letter case."""
+    node_id: _builtins.str
+    """The node, as in `ComputeNode.id`."""
+    user_name: _builtins.str
+    """The user's login name on the node."""
+    def __init__(
+        self,
+        *,
+        account: _builtins.str = ...,
+        pool_id: _builtins.str = ...,
+        node_id: _builtins.str = ...,
+        user_name: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["account", b"account", "node_id", b"node_id", "pool_id", b"pool_id", "user_name", b"user_name"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___DeleteNodeUserRequest: _TypeAlias = DeleteNodeUserRequest  # noqa: Y015
+
+@_typing.final
+class DeleteNodeUserResponse(_message.Message):
+    """The response of DeleteNodeUser."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___DeleteNodeUserResponse: _TypeAlias = DeleteNodeUserResponse  # noqa: Y015
+
+@_typing.final
+class GetNodeRemoteLoginSettingsRequest(_message.Message):
+    """The request of GetNodeRemoteLoginSettings."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ACCOUNT_FIELD_NUMBER: _builtins.int
+    POOL_ID_FIELD_NUMBER: _builtins.int
+    NODE_ID_FIELD_NUMBER: _builtins.int
+    account: _builtins.str
+    """The account's alias. Empty is the default account."""
+    pool_id: _builtins.str
+    """The pool, in any letter case."""
+    node_id: _builtins.str
+    """The node, as in `ComputeNode.id`."""
+    def __init__(
+        self,
+        *,
+        account: _builtins.str = ...,
+        pool_id: _builtins.str = ...,
+        node_id: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["account", b"account", "node_id", b"node_id", "pool_id", b"pool_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetNodeRemoteLoginSettingsRequest: _TypeAlias = GetNodeRemoteLoginSettingsRequest  # noqa: Y015
+
+@_typing.final
+class GetNodeRemoteLoginSettingsResponse(_message.Message):
+    """The response of GetNodeRemoteLoginSettings."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    REMOTE_LOGIN_IP_ADDRESS_FIELD_NUMBER: _builtins.int
+    REMOTE_LOGIN_PORT_FIELD_NUMBER: _builtins.int
+    IPV6_REMOTE_LOGIN_IP_ADDRESS_FIELD_NUMBER: _builtins.int
+    IPV6_REMOTE_LOGIN_PORT_FIELD_NUMBER: _builtins.int
+    remote_login_ip_address: _builtins.str
+    """The IPv4 address to connect to."""
+    remote_login_port: _builtins.int
+    """The port at that address."""
+    ipv6_remote_login_ip_address: _builtins.str
+    """The IPv6 address, if the pool has one."""
+    ipv6_remote_login_port: _builtins.int
+    """The port at the IPv6 address."""
+    def __init__(
+        self,
+        *,
+        remote_login_ip_address: _builtins.str | None = ...,
+        remote_login_port: _builtins.int | None = ...,
+        ipv6_remote_login_ip_address: _builtins.str | None = ...,
+        ipv6_remote_login_port: _builtins.int | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_ipv6_remote_login_ip_address", b"_ipv6_remote_login_ip_address", "_ipv6_remote_login_port", b"_ipv6_remote_login_port", "_remote_login_ip_address", b"_remote_login_ip_address", "_remote_login_port", b"_remote_login_port", "ipv6_remote_login_ip_address", b"ipv6_remote_login_ip_address", "ipv6_remote_login_port", b"ipv6_remote_login_port", "remote_login_ip_address", b"remote_login_ip_address", "remote_login_port", b"remote_login_port"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_ipv6_remote_login_ip_address", b"_ipv6_remote_login_ip_address", "_ipv6_remote_login_port", b"_ipv6_remote_login_port", "_remote_login_ip_address", b"_remote_login_ip_address", "_remote_login_port", b"_remote_login_port", "ipv6_remote_login_ip_address", b"ipv6_remote_login_ip_address", "ipv6_remote_login_port", b"ipv6_remote_login_port", "remote_login_ip_address", b"remote_login_ip_address", "remote_login_port", b"remote_login_port"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__ipv6_remote_login_ip_address: _TypeAlias = _typing.Literal["ipv6_remote_login_ip_address"]  # noqa: Y015
+    _WhichOneofArgType__ipv6_remote_login_ip_address: _TypeAlias = _typing.Literal["_ipv6_remote_login_ip_address", b"_ipv6_remote_login_ip_address"]  # noqa: Y015
+    _WhichOneofReturnType__ipv6_remote_login_port: _TypeAlias = _typing.Literal["ipv6_remote_login_port"]  # noqa: Y015
+    _WhichOneofArgType__ipv6_remote_login_port: _TypeAlias = _typing.Literal["_ipv6_remote_login_port", b"_ipv6_remote_login_port"]  # noqa: Y015
+    _WhichOneofReturnType__remote_login_ip_address: _TypeAlias = _typing.Literal["remote_login_ip_address"]  # noqa: Y015
+    _WhichOneofArgType__remote_login_ip_address: _TypeAlias = _typing.Literal["_remote_login_ip_address", b"_remote_login_ip_address"]  # noqa: Y015
+    _WhichOneofReturnType__remote_login_port: _TypeAlias = _typing.Literal["remote_login_port"]  # noqa: Y015
+    _WhichOneofArgType__remote_login_port: _TypeAlias = _typing.Literal["_remote_login_port", b"_remote_login_port"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__ipv6_remote_login_ip_address) -> _WhichOneofReturnType__ipv6_remote_login_ip_address | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__ipv6_remote_login_port) -> _WhichOneofReturnType__ipv6_remote_login_port | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__remote_login_ip_address) -> _WhichOneofReturnType__remote_login_ip_address | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__remote_login_port) -> _WhichOneofReturnType__remote_login_port | None: ...
+
+Global___GetNodeRemoteLoginSettingsResponse: _TypeAlias = GetNodeRemoteLoginSettingsResponse  # noqa: Y015
+
+@_typing.final
+class UploadNodeLogsRequest(_message.Message):
+    """The request of UploadNodeLogs."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ACCOUNT_FIELD_NUMBER: _builtins.int
+    POOL_ID_FIELD_NUMBER: _builtins.int
+    NODE_ID_FIELD_NUMBER: _builtins.int
+    CONTAINER_URL_FIELD_NUMBER: _builtins.int
+    START_TIME_FIELD_NUMBER: _builtins.int
+    END_TIME_FIELD_NUMBER: _builtins.int
+    IDENTITY_REFERENCE_FIELD_NUMBER: _builtins.int
+    account: _builtins.str
+    """The account's alias. Empty is the default account."""
+    pool_id: _builtins.str
+    """The pool, in any letter case."""
+    node_id: _builtins.str
+    """The node, as in `ComputeNode.id`."""
+    container_url: _builtins.str
+    """The container. Without an identity, sign it with write access that lasts until the upload ends."""
+    @_builtins.property
+    def start_time(self) -> _timestamp_pb2.Timestamp:
+        """Files with anything logged from this time on are copied, whole."""
+
+    @_builtins.property
+    def end_time(self) -> _timestamp_pb2.Timestamp:
+        """The end of that period. Unset is now."""
+
+    @_builtins.property
+    def identity_reference(self) -> _common_pb2.ComputeNodeIdentityReference:
+        """A managed identity of the pool that may write to the container."""
+
+    def __init__(
+        self,
+        *,
+        account: _builtins.str = ...,
+        pool_id: _builtins.str = ...,
+        node_id: _builtins.str = ...,
+        container_url: _builtins.str | None = ...,
+        start_time: _timestamp_pb2.Timestamp | None = ...,
+        end_time: _timestamp_pb2.Timestamp | None = ...,
+        identity_reference: _common_pb2.ComputeNodeIdentityReference | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_container_url", b"_container_url", "container_url", b"container_url", "end_time", b"end_time", "identity_reference", b"identity_reference", "start_time", b"start_time"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_container_url", b"_container_url", "account", b"account", "container_url", b"container_url", "end_time", b"end_time", "identity_reference", b"identity_reference", "node_id", b"node_id", "pool_id", b"pool_id", "start_time", b"start_time"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__container_url: _TypeAlias = _typing.Literal["container_url"]  # noqa: Y015
+    _WhichOneofArgType__container_url: _TypeAlias = _typing.Literal["_container_url", b"_container_url"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__container_url) -> _WhichOneofReturnType__container_url | None: ...
+
+Global___UploadNodeLogsRequest: _TypeAlias = UploadNodeLogsRequest  # noqa: Y015
+
+@_typing.final
+class UploadNodeLogsResponse(_message.Message):
+    """The response of UploadNodeLogs."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    VIRTUAL_DIRECTORY_NAME_FIELD_NUMBER: _builtins.int
+    NUMBER_OF_FILES_UPLOADED_FIELD_NUMBER: _builtins.int
+    virtual_directory_name: _builtins.str
+    """The prefix of the blobs' names."""
+    number_of_files_uploaded: _builtins.int
+    """How many files will be copied. They may not be there yet."""
+    def __init__(
+        self,
+        *,
+        virtual_directory_name: _builtins.str | None = ...,
+        number_of_files_uploaded: _builtins.int | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_number_of_files_uploaded", b"_number_of_files_uploaded", "_virtual_directory_name", b"_virtual_directory_name", "number_of_files_uploaded", b"number_of_files_uploaded", "virtual_directory_name", b"virtual_directory_name"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_number_of_files_uploaded", b"_number_of_files_uploaded", "_virtual_directory_name", b"_virtual_directory_name", "number_of_files_uploaded", b"number_of_files_uploaded", "virtual_directory_name", b"virtual_directory_name"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__number_of_files_uploaded: _TypeAlias = _typing.Literal["number_of_files_uploaded"]  # noqa: Y015
+    _WhichOneofArgType__number_of_files_uploaded: _TypeAlias = _typing.Literal["_number_of_files_uploaded", b"_number_of_files_uploaded"]  # noqa: Y015
+    _WhichOneofReturnType__virtual_directory_name: _TypeAlias = _typing.Literal["virtual_directory_name"]  # noqa: Y015
+    _WhichOneofArgType__virtual_directory_name: _TypeAlias = _typing.Literal["_virtual_directory_name", b"_virtual_directory_name"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__number_of_files_uploaded) -> _WhichOneofReturnType__number_of_files_uploaded | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__virtual_directory_name) -> _WhichOneofReturnType__virtual_directory_name | None: ...
+
+Global___UploadNodeLogsResponse: _TypeAlias = UploadNodeLogsResponse  # noqa: Y015
+
+@_typing.final
+class GetNodeExtensionRequest(_message.Message):
+    """The request of GetNodeExtension."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ACCOUNT_FIELD_NUMBER: _builtins.int
+    POOL_ID_FIELD_NUMBER: _builtins.int
+    NODE_ID_FIELD_NUMBER: _builtins.int
+    EXTENSION_NAME_FIELD_NUMBER: _builtins.int
+    READ_MASK_FIELD_NUMBER: _builtins.int
+    account: _builtins.str
+    """The account's alias. Empty is the default account."""
+    pool_id: _builtins.str
+    """The pool, in any letter case."""
+    node_id: _builtins.str
+    """The node, as in `ComputeNode.id`."""
+    extension_name: _builtins.str
+    """The extension, as in `VMExtension.name`."""
+    @_builtins.property
+    def read_mask(self) -> _field_mask_pb2.FieldMask:
+        """The top-level fields to return. Empty means all."""
+
+    def __init__(
+        self,
+        *,
+        account: _builtins.str = ...,
+        pool_id: _builtins.str = ...,
+        node_id: _builtins.str = ...,
+        extension_name: _builtins.str = ...,
+        read_mask: _field_mask_pb2.FieldMask | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["read_mask", b"read_mask"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["account", b"account", "extension_name", b"extension_name", "node_id", b"node_id", "pool_id", b"pool_id", "read_mask", b"read_mask"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetNodeExtensionRequest: _TypeAlias = GetNodeExtensionRequest  # noqa: Y015
+
+@_typing.final
+class GetNodeExtensionResponse(_message.Message):
+    """The response of GetNodeExtension."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    EXTENSION_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def extension(self) -> _node_extension_pb2.NodeVMExtension:
+        """The extension and its state on this node."""
+
+    def __init__(
+        self,
+        *,
+        extension: _node_extension_pb2.NodeVMExtension | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["extension", b"extension"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["extension", b"extension"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetNodeExtensionResponse: _TypeAlias = GetNodeExtensionResponse  # noqa: Y015
+
+@_typing.final
+class ListNodeExtensionsRequest(_message.Message):
+    """The request of ListNodeExtensions."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ACCOUNT_FIELD_NUMBER: _builtins.int
+    POOL_ID_FIELD_NUMBER: _builtins.int
+    NODE_ID_FIELD_NUMBER: _builtins.int
+    READ_MASK_FIELD_NUMBER: _builtins.int
+    PAGE_SIZE_FIELD_NUMBER: _builtins.int
+    PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    account: _builtins.str
+    """The account's alias. Empty is the default account."""
+    pool_id: _builtins.str
+    """The pool, in any letter case."""
+    node_id: _builtins.str
+    """The node, as in `ComputeNode.id`."""
+    page_size: _builtins.int
+    """The most items to return, up to 1,000. Unset leaves it to Batch."""
+    page_token: _builtins.str
+    """The last response's `next_page_token`. Only `page_size` may differ from that request."""
+    @_builtins.property
+    def read_mask(self) -> _field_mask_pb2.FieldMask:
+        """The top-level fields to return. Empty means all."""
+
+    def __init__(
+        self,
+        *,
+        account: _builtins.str = ...,
+        pool_id: _builtins.str = ...,
+        node_id: _builtins.str = ...,
+        read_mask: _field_mask_pb2.FieldMask | None = ...,
+        page_size: _builtins.int = ...,
+        page_token: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["read_mask", b"read_mask"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["account", b"account", "node_id", b"node_id", "page_size", b"page_size", "page_token", b"page_token", "pool_id", b"pool_id", "read_mask", b"read_mask"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ListNodeExtensionsRequest: _TypeAlias = ListNodeExtensionsRequest  # noqa: Y015
+
+@_typing.final
+class ListNodeExtensionsResponse(_message.Message):
+    """The response of ListNodeExtensions."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    EXTENSIONS_FIELD_NUMBER: _builtins.int
+    NEXT_PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    next_page_token: _builtins.str
+    """Where the list goes on. Only an empty token ends it: a page may be short, or empty."""
+    @_builtins.property
+    def extensions(self) -> _containers.RepeatedCompositeFieldContainer[_node_extension_pb2.NodeVMExtension]:
+        """One page of the list."""
+
+    def __init__(
+        self,
+        *,
+        extensions: _abc.Iterable[_node_extension_pb2.NodeVMExtension] | None = ...,
+        next_page_token: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["extensions", b"extensions", "next_page_token", b"next_page_token"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ListNodeExtensionsResponse: _TypeAlias = ListNodeExtensionsResponse  # noqa: Y015

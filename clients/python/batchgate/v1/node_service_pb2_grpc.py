@@ -50,6 +50,66 @@ class NodeServiceStub:
                 request_serializer=batchgate_dot_v1_dot_node__service__pb2.ReimageNodeRequest.SerializeToString,
                 response_deserializer=batchgate_dot_v1_dot_node__service__pb2.ReimageNodeResponse.FromString,
                 _registered_method=True)
+        self.RebootNode = channel.unary_unary(
+                '/batchgate.v1.NodeService/RebootNode',
+                request_serializer=batchgate_dot_v1_dot_node__service__pb2.RebootNodeRequest.SerializeToString,
+                response_deserializer=batchgate_dot_v1_dot_node__service__pb2.RebootNodeResponse.FromString,
+                _registered_method=True)
+        self.DeallocateNode = channel.unary_unary(
+                '/batchgate.v1.NodeService/DeallocateNode',
+                request_serializer=batchgate_dot_v1_dot_node__service__pb2.DeallocateNodeRequest.SerializeToString,
+                response_deserializer=batchgate_dot_v1_dot_node__service__pb2.DeallocateNodeResponse.FromString,
+                _registered_method=True)
+        self.DisableNodeScheduling = channel.unary_unary(
+                '/batchgate.v1.NodeService/DisableNodeScheduling',
+                request_serializer=batchgate_dot_v1_dot_node__service__pb2.DisableNodeSchedulingRequest.SerializeToString,
+                response_deserializer=batchgate_dot_v1_dot_node__service__pb2.DisableNodeSchedulingResponse.FromString,
+                _registered_method=True)
+        self.EnableNodeScheduling = channel.unary_unary(
+                '/batchgate.v1.NodeService/EnableNodeScheduling',
+                request_serializer=batchgate_dot_v1_dot_node__service__pb2.EnableNodeSchedulingRequest.SerializeToString,
+                response_deserializer=batchgate_dot_v1_dot_node__service__pb2.EnableNodeSchedulingResponse.FromString,
+                _registered_method=True)
+        self.StartNode = channel.unary_unary(
+                '/batchgate.v1.NodeService/StartNode',
+                request_serializer=batchgate_dot_v1_dot_node__service__pb2.StartNodeRequest.SerializeToString,
+                response_deserializer=batchgate_dot_v1_dot_node__service__pb2.StartNodeResponse.FromString,
+                _registered_method=True)
+        self.CreateNodeUser = channel.unary_unary(
+                '/batchgate.v1.NodeService/CreateNodeUser',
+                request_serializer=batchgate_dot_v1_dot_node__service__pb2.CreateNodeUserRequest.SerializeToString,
+                response_deserializer=batchgate_dot_v1_dot_node__service__pb2.CreateNodeUserResponse.FromString,
+                _registered_method=True)
+        self.ReplaceNodeUser = channel.unary_unary(
+                '/batchgate.v1.NodeService/ReplaceNodeUser',
+                request_serializer=batchgate_dot_v1_dot_node__service__pb2.ReplaceNodeUserRequest.SerializeToString,
+                response_deserializer=batchgate_dot_v1_dot_node__service__pb2.ReplaceNodeUserResponse.FromString,
+                _registered_method=True)
+        self.DeleteNodeUser = channel.unary_unary(
+                '/batchgate.v1.NodeService/DeleteNodeUser',
+                request_serializer=batchgate_dot_v1_dot_node__service__pb2.DeleteNodeUserRequest.SerializeToString,
+                response_deserializer=batchgate_dot_v1_dot_node__service__pb2.DeleteNodeUserResponse.FromString,
+                _registered_method=True)
+        self.GetNodeRemoteLoginSettings = channel.unary_unary(
+                '/batchgate.v1.NodeService/GetNodeRemoteLoginSettings',
+                request_serializer=batchgate_dot_v1_dot_node__service__pb2.GetNodeRemoteLoginSettingsRequest.SerializeToString,
+                response_deserializer=batchgate_dot_v1_dot_node__service__pb2.GetNodeRemoteLoginSettingsResponse.FromString,
+                _registered_method=True)
+        self.UploadNodeLogs = channel.unary_unary(
+                '/batchgate.v1.NodeService/UploadNodeLogs',
+                request_serializer=batchgate_dot_v1_dot_node__service__pb2.UploadNodeLogsRequest.SerializeToString,
+                response_deserializer=batchgate_dot_v1_dot_node__service__pb2.UploadNodeLogsResponse.FromString,
+                _registered_method=True)
+        self.GetNodeExtension = channel.unary_unary(
+                '/batchgate.v1.NodeService/GetNodeExtension',
+                request_serializer=batchgate_dot_v1_dot_node__service__pb2.GetNodeExtensionRequest.SerializeToString,
+                response_deserializer=batchgate_dot_v1_dot_node__service__pb2.GetNodeExtensionResponse.FromString,
+                _registered_method=True)
+        self.ListNodeExtensions = channel.unary_unary(
+                '/batchgate.v1.NodeService/ListNodeExtensions',
+                request_serializer=batchgate_dot_v1_dot_node__service__pb2.ListNodeExtensionsRequest.SerializeToString,
+                response_deserializer=batchgate_dot_v1_dot_node__service__pb2.ListNodeExtensionsResponse.FromString,
+                _registered_method=True)
 
 
 class NodeServiceServicer:
@@ -78,6 +138,90 @@ class NodeServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def RebootNode(self, request, context):
+        """Starts a reboot of an idle or running node.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def DeallocateNode(self, request, context):
+        """Starts to shut down an idle or running node. It stays in its pool, for StartNode.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def DisableNodeScheduling(self, request, context):
+        """Takes a node offline: it stays up, but gets no tasks.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def EnableNodeScheduling(self, request, context):
+        """Lets an offline node take tasks again.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def StartNode(self, request, context):
+        """Starts a node that was deallocated.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def CreateNodeUser(self, request, context):
+        """Adds a login to an idle or running node.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ReplaceNodeUser(self, request, context):
+        """Sets a login's password, key and expiry together.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def DeleteNodeUser(self, request, context):
+        """Removes a login from an idle or running node.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetNodeRemoteLoginSettings(self, request, context):
+        """Tells where to reach a node by SSH or RDP.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def UploadNodeLogs(self, request, context):
+        """Has a node copy the Batch agent's logs to a blob container, for a support case.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetNodeExtension(self, request, context):
+        """Reads one of a node's extensions.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListNodeExtensions(self, request, context):
+        """Lists a node's extensions.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_NodeServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -95,6 +239,66 @@ def add_NodeServiceServicer_to_server(servicer, server):
                     servicer.ReimageNode,
                     request_deserializer=batchgate_dot_v1_dot_node__service__pb2.ReimageNodeRequest.FromString,
                     response_serializer=batchgate_dot_v1_dot_node__service__pb2.ReimageNodeResponse.SerializeToString,
+            ),
+            'RebootNode': grpc.unary_unary_rpc_method_handler(
+                    servicer.RebootNode,
+                    request_deserializer=batchgate_dot_v1_dot_node__service__pb2.RebootNodeRequest.FromString,
+                    response_serializer=batchgate_dot_v1_dot_node__service__pb2.RebootNodeResponse.SerializeToString,
+            ),
+            'DeallocateNode': grpc.unary_unary_rpc_method_handler(
+                    servicer.DeallocateNode,
+                    request_deserializer=batchgate_dot_v1_dot_node__service__pb2.DeallocateNodeRequest.FromString,
+                    response_serializer=batchgate_dot_v1_dot_node__service__pb2.DeallocateNodeResponse.SerializeToString,
+            ),
+            'DisableNodeScheduling': grpc.unary_unary_rpc_method_handler(
+                    servicer.DisableNodeScheduling,
+                    request_deserializer=batchgate_dot_v1_dot_node__service__pb2.DisableNodeSchedulingRequest.FromString,
+                    response_serializer=batchgate_dot_v1_dot_node__service__pb2.DisableNodeSchedulingResponse.SerializeToString,
+            ),
+            'EnableNodeScheduling': grpc.unary_unary_rpc_method_handler(
+                    servicer.EnableNodeScheduling,
+                    request_deserializer=batchgate_dot_v1_dot_node__service__pb2.EnableNodeSchedulingRequest.FromString,
+                    response_serializer=batchgate_dot_v1_dot_node__service__pb2.EnableNodeSchedulingResponse.SerializeToString,
+            ),
+            'StartNode': grpc.unary_unary_rpc_method_handler(
+                    servicer.StartNode,
+                    request_deserializer=batchgate_dot_v1_dot_node__service__pb2.StartNodeRequest.FromString,
+                    response_serializer=batchgate_dot_v1_dot_node__service__pb2.StartNodeResponse.SerializeToString,
+            ),
+            'CreateNodeUser': grpc.unary_unary_rpc_method_handler(
+                    servicer.CreateNodeUser,
+                    request_deserializer=batchgate_dot_v1_dot_node__service__pb2.CreateNodeUserRequest.FromString,
+                    response_serializer=batchgate_dot_v1_dot_node__service__pb2.CreateNodeUserResponse.SerializeToString,
+            ),
+            'ReplaceNodeUser': grpc.unary_unary_rpc_method_handler(
+                    servicer.ReplaceNodeUser,
+                    request_deserializer=batchgate_dot_v1_dot_node__service__pb2.ReplaceNodeUserRequest.FromString,
+                    response_serializer=batchgate_dot_v1_dot_node__service__pb2.ReplaceNodeUserResponse.SerializeToString,
+            ),
+            'DeleteNodeUser': grpc.unary_unary_rpc_method_handler(
+                    servicer.DeleteNodeUser,
+                    request_deserializer=batchgate_dot_v1_dot_node__service__pb2.DeleteNodeUserRequest.FromString,
+                    response_serializer=batchgate_dot_v1_dot_node__service__pb2.DeleteNodeUserResponse.SerializeToString,
+            ),
+            'GetNodeRemoteLoginSettings': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetNodeRemoteLoginSettings,
+                    request_deserializer=batchgate_dot_v1_dot_node__service__pb2.GetNodeRemoteLoginSettingsRequest.FromString,
+                    response_serializer=batchgate_dot_v1_dot_node__service__pb2.GetNodeRemoteLoginSettingsResponse.SerializeToString,
+            ),
+            'UploadNodeLogs': grpc.unary_unary_rpc_method_handler(
+                    servicer.UploadNodeLogs,
+                    request_deserializer=batchgate_dot_v1_dot_node__service__pb2.UploadNodeLogsRequest.FromString,
+                    response_serializer=batchgate_dot_v1_dot_node__service__pb2.UploadNodeLogsResponse.SerializeToString,
+            ),
+            'GetNodeExtension': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetNodeExtension,
+                    request_deserializer=batchgate_dot_v1_dot_node__service__pb2.GetNodeExtensionRequest.FromString,
+                    response_serializer=batchgate_dot_v1_dot_node__service__pb2.GetNodeExtensionResponse.SerializeToString,
+            ),
+            'ListNodeExtensions': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListNodeExtensions,
+                    request_deserializer=batchgate_dot_v1_dot_node__service__pb2.ListNodeExtensionsRequest.FromString,
+                    response_serializer=batchgate_dot_v1_dot_node__service__pb2.ListNodeExtensionsResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -179,6 +383,330 @@ class NodeService:
             '/batchgate.v1.NodeService/ReimageNode',
             batchgate_dot_v1_dot_node__service__pb2.ReimageNodeRequest.SerializeToString,
             batchgate_dot_v1_dot_node__service__pb2.ReimageNodeResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def RebootNode(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/batchgate.v1.NodeService/RebootNode',
+            batchgate_dot_v1_dot_node__service__pb2.RebootNodeRequest.SerializeToString,
+            batchgate_dot_v1_dot_node__service__pb2.RebootNodeResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def DeallocateNode(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/batchgate.v1.NodeService/DeallocateNode',
+            batchgate_dot_v1_dot_node__service__pb2.DeallocateNodeRequest.SerializeToString,
+            batchgate_dot_v1_dot_node__service__pb2.DeallocateNodeResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def DisableNodeScheduling(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/batchgate.v1.NodeService/DisableNodeScheduling',
+            batchgate_dot_v1_dot_node__service__pb2.DisableNodeSchedulingRequest.SerializeToString,
+            batchgate_dot_v1_dot_node__service__pb2.DisableNodeSchedulingResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def EnableNodeScheduling(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/batchgate.v1.NodeService/EnableNodeScheduling',
+            batchgate_dot_v1_dot_node__service__pb2.EnableNodeSchedulingRequest.SerializeToString,
+            batchgate_dot_v1_dot_node__service__pb2.EnableNodeSchedulingResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def StartNode(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/batchgate.v1.NodeService/StartNode',
+            batchgate_dot_v1_dot_node__service__pb2.StartNodeRequest.SerializeToString,
+            batchgate_dot_v1_dot_node__service__pb2.StartNodeResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def CreateNodeUser(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/batchgate.v1.NodeService/CreateNodeUser',
+            batchgate_dot_v1_dot_node__service__pb2.CreateNodeUserRequest.SerializeToString,
+            batchgate_dot_v1_dot_node__service__pb2.CreateNodeUserResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ReplaceNodeUser(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/batchgate.v1.NodeService/ReplaceNodeUser',
+            batchgate_dot_v1_dot_node__service__pb2.ReplaceNodeUserRequest.SerializeToString,
+            batchgate_dot_v1_dot_node__service__pb2.ReplaceNodeUserResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def DeleteNodeUser(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/batchgate.v1.NodeService/DeleteNodeUser',
+            batchgate_dot_v1_dot_node__service__pb2.DeleteNodeUserRequest.SerializeToString,
+            batchgate_dot_v1_dot_node__service__pb2.DeleteNodeUserResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetNodeRemoteLoginSettings(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/batchgate.v1.NodeService/GetNodeRemoteLoginSettings',
+            batchgate_dot_v1_dot_node__service__pb2.GetNodeRemoteLoginSettingsRequest.SerializeToString,
+            batchgate_dot_v1_dot_node__service__pb2.GetNodeRemoteLoginSettingsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def UploadNodeLogs(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/batchgate.v1.NodeService/UploadNodeLogs',
+            batchgate_dot_v1_dot_node__service__pb2.UploadNodeLogsRequest.SerializeToString,
+            batchgate_dot_v1_dot_node__service__pb2.UploadNodeLogsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetNodeExtension(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/batchgate.v1.NodeService/GetNodeExtension',
+            batchgate_dot_v1_dot_node__service__pb2.GetNodeExtensionRequest.SerializeToString,
+            batchgate_dot_v1_dot_node__service__pb2.GetNodeExtensionResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListNodeExtensions(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/batchgate.v1.NodeService/ListNodeExtensions',
+            batchgate_dot_v1_dot_node__service__pb2.ListNodeExtensionsRequest.SerializeToString,
+            batchgate_dot_v1_dot_node__service__pb2.ListNodeExtensionsResponse.FromString,
             options,
             channel_credentials,
             insecure,

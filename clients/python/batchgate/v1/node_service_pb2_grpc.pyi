@@ -41,6 +41,30 @@ class NodeServiceStub:
     """Starts a fresh install of an idle or running node's operating system, which wipes its files. Batch
     refuses this for some pools, with OperationNotValidOnNode: remove the node from those instead.
     """
+    RebootNode: _grpc.UnaryUnaryMultiCallable[_node_service_pb2.RebootNodeRequest, _node_service_pb2.RebootNodeResponse]
+    """Starts a reboot of an idle or running node."""
+    DeallocateNode: _grpc.UnaryUnaryMultiCallable[_node_service_pb2.DeallocateNodeRequest, _node_service_pb2.DeallocateNodeResponse]
+    """Starts to shut down an idle or running node. It stays in its pool, for StartNode."""
+    DisableNodeScheduling: _grpc.UnaryUnaryMultiCallable[_node_service_pb2.DisableNodeSchedulingRequest, _node_service_pb2.DisableNodeSchedulingResponse]
+    """Takes a node offline: it stays up, but gets no tasks."""
+    EnableNodeScheduling: _grpc.UnaryUnaryMultiCallable[_node_service_pb2.EnableNodeSchedulingRequest, _node_service_pb2.EnableNodeSchedulingResponse]
+    """Lets an offline node take tasks again."""
+    StartNode: _grpc.UnaryUnaryMultiCallable[_node_service_pb2.StartNodeRequest, _node_service_pb2.StartNodeResponse]
+    """Starts a node that was deallocated."""
+    CreateNodeUser: _grpc.UnaryUnaryMultiCallable[_node_service_pb2.CreateNodeUserRequest, _node_service_pb2.CreateNodeUserResponse]
+    """Adds a login to an idle or running node."""
+    ReplaceNodeUser: _grpc.UnaryUnaryMultiCallable[_node_service_pb2.ReplaceNodeUserRequest, _node_service_pb2.ReplaceNodeUserResponse]
+    """Sets a login's password, key and expiry together."""
+    DeleteNodeUser: _grpc.UnaryUnaryMultiCallable[_node_service_pb2.DeleteNodeUserRequest, _node_service_pb2.DeleteNodeUserResponse]
+    """Removes a login from an idle or running node."""
+    GetNodeRemoteLoginSettings: _grpc.UnaryUnaryMultiCallable[_node_service_pb2.GetNodeRemoteLoginSettingsRequest, _node_service_pb2.GetNodeRemoteLoginSettingsResponse]
+    """Tells where to reach a node by SSH or RDP."""
+    UploadNodeLogs: _grpc.UnaryUnaryMultiCallable[_node_service_pb2.UploadNodeLogsRequest, _node_service_pb2.UploadNodeLogsResponse]
+    """Has a node copy the Batch agent's logs to a blob container, for a support case."""
+    GetNodeExtension: _grpc.UnaryUnaryMultiCallable[_node_service_pb2.GetNodeExtensionRequest, _node_service_pb2.GetNodeExtensionResponse]
+    """Reads one of a node's extensions."""
+    ListNodeExtensions: _grpc.UnaryUnaryMultiCallable[_node_service_pb2.ListNodeExtensionsRequest, _node_service_pb2.ListNodeExtensionsResponse]
+    """Lists a node's extensions."""
 
 @_typing.type_check_only
 class NodeServiceAsyncStub(NodeServiceStub):
@@ -55,6 +79,30 @@ class NodeServiceAsyncStub(NodeServiceStub):
     """Starts a fresh install of an idle or running node's operating system, which wipes its files. Batch
     refuses this for some pools, with OperationNotValidOnNode: remove the node from those instead.
     """
+    RebootNode: _aio.UnaryUnaryMultiCallable[_node_service_pb2.RebootNodeRequest, _node_service_pb2.RebootNodeResponse]  # type: ignore[assignment]
+    """Starts a reboot of an idle or running node."""
+    DeallocateNode: _aio.UnaryUnaryMultiCallable[_node_service_pb2.DeallocateNodeRequest, _node_service_pb2.DeallocateNodeResponse]  # type: ignore[assignment]
+    """Starts to shut down an idle or running node. It stays in its pool, for StartNode."""
+    DisableNodeScheduling: _aio.UnaryUnaryMultiCallable[_node_service_pb2.DisableNodeSchedulingRequest, _node_service_pb2.DisableNodeSchedulingResponse]  # type: ignore[assignment]
+    """Takes a node offline: it stays up, but gets no tasks."""
+    EnableNodeScheduling: _aio.UnaryUnaryMultiCallable[_node_service_pb2.EnableNodeSchedulingRequest, _node_service_pb2.EnableNodeSchedulingResponse]  # type: ignore[assignment]
+    """Lets an offline node take tasks again."""
+    StartNode: _aio.UnaryUnaryMultiCallable[_node_service_pb2.StartNodeRequest, _node_service_pb2.StartNodeResponse]  # type: ignore[assignment]
+    """Starts a node that was deallocated."""
+    CreateNodeUser: _aio.UnaryUnaryMultiCallable[_node_service_pb2.CreateNodeUserRequest, _node_service_pb2.CreateNodeUserResponse]  # type: ignore[assignment]
+    """Adds a login to an idle or running node."""
+    ReplaceNodeUser: _aio.UnaryUnaryMultiCallable[_node_service_pb2.ReplaceNodeUserRequest, _node_service_pb2.ReplaceNodeUserResponse]  # type: ignore[assignment]
+    """Sets a login's password, key and expiry together."""
+    DeleteNodeUser: _aio.UnaryUnaryMultiCallable[_node_service_pb2.DeleteNodeUserRequest, _node_service_pb2.DeleteNodeUserResponse]  # type: ignore[assignment]
+    """Removes a login from an idle or running node."""
+    GetNodeRemoteLoginSettings: _aio.UnaryUnaryMultiCallable[_node_service_pb2.GetNodeRemoteLoginSettingsRequest, _node_service_pb2.GetNodeRemoteLoginSettingsResponse]  # type: ignore[assignment]
+    """Tells where to reach a node by SSH or RDP."""
+    UploadNodeLogs: _aio.UnaryUnaryMultiCallable[_node_service_pb2.UploadNodeLogsRequest, _node_service_pb2.UploadNodeLogsResponse]  # type: ignore[assignment]
+    """Has a node copy the Batch agent's logs to a blob container, for a support case."""
+    GetNodeExtension: _aio.UnaryUnaryMultiCallable[_node_service_pb2.GetNodeExtensionRequest, _node_service_pb2.GetNodeExtensionResponse]  # type: ignore[assignment]
+    """Reads one of a node's extensions."""
+    ListNodeExtensions: _aio.UnaryUnaryMultiCallable[_node_service_pb2.ListNodeExtensionsRequest, _node_service_pb2.ListNodeExtensionsResponse]  # type: ignore[assignment]
+    """Lists a node's extensions."""
 
 class NodeServiceServicer(metaclass=_abc_1.ABCMeta):
     """Compute nodes: the virtual machines of a pool."""
@@ -84,5 +132,101 @@ class NodeServiceServicer(metaclass=_abc_1.ABCMeta):
         """Starts a fresh install of an idle or running node's operating system, which wipes its files. Batch
         refuses this for some pools, with OperationNotValidOnNode: remove the node from those instead.
         """
+
+    @_abc_1.abstractmethod
+    def RebootNode(
+        self,
+        request: _node_service_pb2.RebootNodeRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_node_service_pb2.RebootNodeResponse, _abc.Awaitable[_node_service_pb2.RebootNodeResponse]]:
+        """Starts a reboot of an idle or running node."""
+
+    @_abc_1.abstractmethod
+    def DeallocateNode(
+        self,
+        request: _node_service_pb2.DeallocateNodeRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_node_service_pb2.DeallocateNodeResponse, _abc.Awaitable[_node_service_pb2.DeallocateNodeResponse]]:
+        """Starts to shut down an idle or running node. It stays in its pool, for StartNode."""
+
+    @_abc_1.abstractmethod
+    def DisableNodeScheduling(
+        self,
+        request: _node_service_pb2.DisableNodeSchedulingRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_node_service_pb2.DisableNodeSchedulingResponse, _abc.Awaitable[_node_service_pb2.DisableNodeSchedulingResponse]]:
+        """Takes a node offline: it stays up, but gets no tasks."""
+
+    @_abc_1.abstractmethod
+    def EnableNodeScheduling(
+        self,
+        request: _node_service_pb2.EnableNodeSchedulingRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_node_service_pb2.EnableNodeSchedulingResponse, _abc.Awaitable[_node_service_pb2.EnableNodeSchedulingResponse]]:
+        """Lets an offline node take tasks again."""
+
+    @_abc_1.abstractmethod
+    def StartNode(
+        self,
+        request: _node_service_pb2.StartNodeRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_node_service_pb2.StartNodeResponse, _abc.Awaitable[_node_service_pb2.StartNodeResponse]]:
+        """Starts a node that was deallocated."""
+
+    @_abc_1.abstractmethod
+    def CreateNodeUser(
+        self,
+        request: _node_service_pb2.CreateNodeUserRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_node_service_pb2.CreateNodeUserResponse, _abc.Awaitable[_node_service_pb2.CreateNodeUserResponse]]:
+        """Adds a login to an idle or running node."""
+
+    @_abc_1.abstractmethod
+    def ReplaceNodeUser(
+        self,
+        request: _node_service_pb2.ReplaceNodeUserRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_node_service_pb2.ReplaceNodeUserResponse, _abc.Awaitable[_node_service_pb2.ReplaceNodeUserResponse]]:
+        """Sets a login's password, key and expiry together."""
+
+    @_abc_1.abstractmethod
+    def DeleteNodeUser(
+        self,
+        request: _node_service_pb2.DeleteNodeUserRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_node_service_pb2.DeleteNodeUserResponse, _abc.Awaitable[_node_service_pb2.DeleteNodeUserResponse]]:
+        """Removes a login from an idle or running node."""
+
+    @_abc_1.abstractmethod
+    def GetNodeRemoteLoginSettings(
+        self,
+        request: _node_service_pb2.GetNodeRemoteLoginSettingsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_node_service_pb2.GetNodeRemoteLoginSettingsResponse, _abc.Awaitable[_node_service_pb2.GetNodeRemoteLoginSettingsResponse]]:
+        """Tells where to reach a node by SSH or RDP."""
+
+    @_abc_1.abstractmethod
+    def UploadNodeLogs(
+        self,
+        request: _node_service_pb2.UploadNodeLogsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_node_service_pb2.UploadNodeLogsResponse, _abc.Awaitable[_node_service_pb2.UploadNodeLogsResponse]]:
+        """Has a node copy the Batch agent's logs to a blob container, for a support case."""
+
+    @_abc_1.abstractmethod
+    def GetNodeExtension(
+        self,
+        request: _node_service_pb2.GetNodeExtensionRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_node_service_pb2.GetNodeExtensionResponse, _abc.Awaitable[_node_service_pb2.GetNodeExtensionResponse]]:
+        """Reads one of a node's extensions."""
+
+    @_abc_1.abstractmethod
+    def ListNodeExtensions(
+        self,
+        request: _node_service_pb2.ListNodeExtensionsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_node_service_pb2.ListNodeExtensionsResponse, _abc.Awaitable[_node_service_pb2.ListNodeExtensionsResponse]]:
+        """Lists a node's extensions."""
 
 def add_NodeServiceServicer_to_server(servicer: NodeServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

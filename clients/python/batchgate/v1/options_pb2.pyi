@@ -30,6 +30,7 @@ class FieldRules(_message.Message):
     REQUIRED_FIELD_NUMBER: _builtins.int
     OUTPUT_ONLY_FIELD_NUMBER: _builtins.int
     SECRET_FIELD_NUMBER: _builtins.int
+    EMPTY_LIST_FIELD_NUMBER: _builtins.int
     wire_name: _builtins.str
     """The name in Batch's JSON, where that is not the field's name in camel case."""
     required: _builtins.bool
@@ -38,6 +39,8 @@ class FieldRules(_message.Message):
     """Batch sets it. A write ignores it, so that what was read can be sent back."""
     secret: _builtins.bool
     """It holds a credential, or free text where people often put one."""
+    empty_list: _builtins.str
+    """This flag stands for the named list being present and empty, which protobuf cannot tell from absent."""
     def __init__(
         self,
         *,
@@ -45,10 +48,11 @@ class FieldRules(_message.Message):
         required: _builtins.bool = ...,
         output_only: _builtins.bool = ...,
         secret: _builtins.bool = ...,
+        empty_list: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["output_only", b"output_only", "required", b"required", "secret", b"secret", "wire_name", b"wire_name"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["empty_list", b"empty_list", "output_only", b"output_only", "required", b"required", "secret", b"secret", "wire_name", b"wire_name"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -25,11 +25,12 @@ _sym_db = _symbol_database.Default()
 from batchgate.v1 import options_pb2 as batchgate_dot_v1_dot_options__pb2
 from batchgate.v1 import pool_pb2 as batchgate_dot_v1_dot_pool__pb2
 from batchgate.v1 import precondition_pb2 as batchgate_dot_v1_dot_precondition__pb2
+from batchgate.v1 import update_pb2 as batchgate_dot_v1_dot_update__pb2
 from google.protobuf import duration_pb2 as google_dot_protobuf_dot_duration__pb2
 from google.protobuf import field_mask_pb2 as google_dot_protobuf_dot_field__mask__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1f\x62\x61tchgate/v1/pool_service.proto\x12\x0c\x62\x61tchgate.v1\x1a\x1a\x62\x61tchgate/v1/options.proto\x1a\x17\x62\x61tchgate/v1/pool.proto\x1a\x1f\x62\x61tchgate/v1/precondition.proto\x1a\x1egoogle/protobuf/duration.proto\x1a google/protobuf/field_mask.proto\"S\n\x11\x43reatePoolRequest\x12\x0f\n\x07\x61\x63\x63ount\x18\x01 \x01(\t\x12-\n\x04pool\x18\x02 \x01(\x0b\x32\x17.batchgate.v1.CloudPoolB\x06\x9a\x98&\x02\x10\x01\"\"\n\x12\x43reatePoolResponse\x12\x0c\n\x04\x65tag\x18\x01 \x01(\t\"\xaa\x01\n\x0eGetPoolRequest\x12\x0f\n\x07\x61\x63\x63ount\x18\x01 \x01(\t\x12\x0f\n\x07pool_id\x18\x02 \x01(\t\x12-\n\tread_mask\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.FieldMask\x12\x15\n\rinclude_stats\x18\x04 \x01(\x08\x12\x30\n\x0cprecondition\x18\x05 \x01(\x0b\x32\x1a.batchgate.v1.Precondition\"\\\n\x0fGetPoolResponse\x12%\n\x04pool\x18\x01 \x01(\x0b\x32\x17.batchgate.v1.CloudPool\x12\x0c\n\x04\x65tag\x18\x02 \x01(\t\x12\x14\n\x0cnot_modified\x18\x03 \x01(\x08\"\xa0\x01\n\x10ListPoolsRequest\x12\x0f\n\x07\x61\x63\x63ount\x18\x01 \x01(\t\x12\x0e\n\x06\x66ilter\x18\x02 \x01(\t\x12-\n\tread_mask\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.FieldMask\x12\x15\n\rinclude_stats\x18\x04 \x01(\x08\x12\x11\n\tpage_size\x18\x05 \x01(\x05\x12\x12\n\npage_token\x18\x06 \x01(\t\"T\n\x11ListPoolsResponse\x12&\n\x05pools\x18\x01 \x03(\x0b\x32\x17.batchgate.v1.CloudPool\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"\x91\x03\n\x11ResizePoolRequest\x12\x0f\n\x07\x61\x63\x63ount\x18\x01 \x01(\t\x12\x0f\n\x07pool_id\x18\x02 \x01(\t\x12#\n\x16target_dedicated_nodes\x18\x03 \x01(\x05H\x00\x88\x01\x01\x12&\n\x19target_low_priority_nodes\x18\x04 \x01(\x05H\x01\x88\x01\x01\x12\x31\n\x0eresize_timeout\x18\x05 \x01(\x0b\x32\x19.google.protobuf.Duration\x12R\n\x18node_deallocation_option\x18\x06 \x01(\x0e\x32+.batchgate.v1.ComputeNodeDeallocationOptionH\x02\x88\x01\x01\x12\x30\n\x0cprecondition\x18\x07 \x01(\x0b\x32\x1a.batchgate.v1.PreconditionB\x19\n\x17_target_dedicated_nodesB\x1c\n\x1a_target_low_priority_nodesB\x1b\n\x19_node_deallocation_option\"\"\n\x12ResizePoolResponse\x12\x0c\n\x04\x65tag\x18\x01 \x01(\t\"g\n\x11\x44\x65letePoolRequest\x12\x0f\n\x07\x61\x63\x63ount\x18\x01 \x01(\t\x12\x0f\n\x07pool_id\x18\x02 \x01(\t\x12\x30\n\x0cprecondition\x18\x03 \x01(\x0b\x32\x1a.batchgate.v1.Precondition\"\x14\n\x12\x44\x65letePoolResponse2\xb5\x04\n\x0bPoolService\x12i\n\nCreatePool\x12\x1f.batchgate.v1.CreatePoolRequest\x1a .batchgate.v1.CreatePoolResponse\"\x18\xaa\x98&\x14\n\x04POST\x12\x06/pools\x1a\x04pool\x12i\n\x07GetPool\x12\x1c.batchgate.v1.GetPoolRequest\x1a\x1d.batchgate.v1.GetPoolResponse\"!\xaa\x98&\x1d\n\x03GET\x12\x10/pools/{pool_id}\"\x04pool\x12\x66\n\tListPools\x12\x1e.batchgate.v1.ListPoolsRequest\x1a\x1f.batchgate.v1.ListPoolsResponse\"\x18\xaa\x98&\x14\n\x03GET\x12\x06/pools\"\x05pools\x12w\n\nResizePool\x12\x1f.batchgate.v1.ResizePoolRequest\x1a .batchgate.v1.ResizePoolResponse\"&\xaa\x98&\"\n\x04POST\x12\x17/pools/{pool_id}/resize\x1a\x01*\x12o\n\nDeletePool\x12\x1f.batchgate.v1.DeletePoolRequest\x1a .batchgate.v1.DeletePoolResponse\"\x1e\xaa\x98&\x1a\n\x06\x44\x45LETE\x12\x10/pools/{pool_id}B\x11P\x01\xaa\x02\x0c\x42\x61tchgate.V1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1f\x62\x61tchgate/v1/pool_service.proto\x12\x0c\x62\x61tchgate.v1\x1a\x1a\x62\x61tchgate/v1/options.proto\x1a\x17\x62\x61tchgate/v1/pool.proto\x1a\x1f\x62\x61tchgate/v1/precondition.proto\x1a\x19\x62\x61tchgate/v1/update.proto\x1a\x1egoogle/protobuf/duration.proto\x1a google/protobuf/field_mask.proto\"S\n\x11\x43reatePoolRequest\x12\x0f\n\x07\x61\x63\x63ount\x18\x01 \x01(\t\x12-\n\x04pool\x18\x02 \x01(\x0b\x32\x17.batchgate.v1.CloudPoolB\x06\x9a\x98&\x02\x10\x01\"\"\n\x12\x43reatePoolResponse\x12\x0c\n\x04\x65tag\x18\x01 \x01(\t\"\xaa\x01\n\x0eGetPoolRequest\x12\x0f\n\x07\x61\x63\x63ount\x18\x01 \x01(\t\x12\x0f\n\x07pool_id\x18\x02 \x01(\t\x12-\n\tread_mask\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.FieldMask\x12\x15\n\rinclude_stats\x18\x04 \x01(\x08\x12\x30\n\x0cprecondition\x18\x05 \x01(\x0b\x32\x1a.batchgate.v1.Precondition\"\\\n\x0fGetPoolResponse\x12%\n\x04pool\x18\x01 \x01(\x0b\x32\x17.batchgate.v1.CloudPool\x12\x0c\n\x04\x65tag\x18\x02 \x01(\t\x12\x14\n\x0cnot_modified\x18\x03 \x01(\x08\"\xa0\x01\n\x10ListPoolsRequest\x12\x0f\n\x07\x61\x63\x63ount\x18\x01 \x01(\t\x12\x0e\n\x06\x66ilter\x18\x02 \x01(\t\x12-\n\tread_mask\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.FieldMask\x12\x15\n\rinclude_stats\x18\x04 \x01(\x08\x12\x11\n\tpage_size\x18\x05 \x01(\x05\x12\x12\n\npage_token\x18\x06 \x01(\t\"T\n\x11ListPoolsResponse\x12&\n\x05pools\x18\x01 \x03(\x0b\x32\x17.batchgate.v1.CloudPool\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"\x91\x03\n\x11ResizePoolRequest\x12\x0f\n\x07\x61\x63\x63ount\x18\x01 \x01(\t\x12\x0f\n\x07pool_id\x18\x02 \x01(\t\x12#\n\x16target_dedicated_nodes\x18\x03 \x01(\x05H\x00\x88\x01\x01\x12&\n\x19target_low_priority_nodes\x18\x04 \x01(\x05H\x01\x88\x01\x01\x12\x31\n\x0eresize_timeout\x18\x05 \x01(\x0b\x32\x19.google.protobuf.Duration\x12R\n\x18node_deallocation_option\x18\x06 \x01(\x0e\x32+.batchgate.v1.ComputeNodeDeallocationOptionH\x02\x88\x01\x01\x12\x30\n\x0cprecondition\x18\x07 \x01(\x0b\x32\x1a.batchgate.v1.PreconditionB\x19\n\x17_target_dedicated_nodesB\x1c\n\x1a_target_low_priority_nodesB\x1b\n\x19_node_deallocation_option\"\"\n\x12ResizePoolResponse\x12\x0c\n\x04\x65tag\x18\x01 \x01(\t\"g\n\x11PoolExistsRequest\x12\x0f\n\x07\x61\x63\x63ount\x18\x01 \x01(\t\x12\x0f\n\x07pool_id\x18\x02 \x01(\t\x12\x30\n\x0cprecondition\x18\x03 \x01(\x0b\x32\x1a.batchgate.v1.Precondition\"H\n\x12PoolExistsResponse\x12\x0e\n\x06\x65xists\x18\x01 \x01(\x08\x12\x0c\n\x04\x65tag\x18\x02 \x01(\t\x12\x14\n\x0cnot_modified\x18\x03 \x01(\x08\"\xd0\x01\n\x11UpdatePoolRequest\x12\x0f\n\x07\x61\x63\x63ount\x18\x01 \x01(\t\x12\x0f\n\x07pool_id\x18\x02 \x01(\t\x12\x36\n\x04pool\x18\x03 \x01(\x0b\x32 .batchgate.v1.PoolPatchParameterB\x06\x9a\x98&\x02\x10\x01\x12/\n\x0bupdate_mask\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.FieldMask\x12\x30\n\x0cprecondition\x18\x05 \x01(\x0b\x32\x1a.batchgate.v1.Precondition\"\"\n\x12UpdatePoolResponse\x12\x0c\n\x04\x65tag\x18\x01 \x01(\t\"\x83\x01\n\x1cReplacePoolPropertiesRequest\x12\x0f\n\x07\x61\x63\x63ount\x18\x01 \x01(\t\x12\x0f\n\x07pool_id\x18\x02 \x01(\t\x12\x41\n\x04pool\x18\x03 \x01(\x0b\x32+.batchgate.v1.PoolUpdatePropertiesParameterB\x06\x9a\x98&\x02\x10\x01\"-\n\x1dReplacePoolPropertiesResponse\x12\x0c\n\x04\x65tag\x18\x01 \x01(\t\"k\n\x15StopPoolResizeRequest\x12\x0f\n\x07\x61\x63\x63ount\x18\x01 \x01(\t\x12\x0f\n\x07pool_id\x18\x02 \x01(\t\x12\x30\n\x0cprecondition\x18\x03 \x01(\x0b\x32\x1a.batchgate.v1.Precondition\"&\n\x16StopPoolResizeResponse\x12\x0c\n\x04\x65tag\x18\x01 \x01(\t\"\xa7\x02\n\x12RemoveNodesRequest\x12\x0f\n\x07\x61\x63\x63ount\x18\x01 \x01(\t\x12\x0f\n\x07pool_id\x18\x02 \x01(\t\x12\x19\n\tnode_list\x18\x03 \x03(\tB\x06\x9a\x98&\x02\x10\x01\x12\x31\n\x0eresize_timeout\x18\x04 \x01(\x0b\x32\x19.google.protobuf.Duration\x12R\n\x18node_deallocation_option\x18\x05 \x01(\x0e\x32+.batchgate.v1.ComputeNodeDeallocationOptionH\x00\x88\x01\x01\x12\x30\n\x0cprecondition\x18\x06 \x01(\x0b\x32\x1a.batchgate.v1.PreconditionB\x1b\n\x19_node_deallocation_option\"#\n\x13RemoveNodesResponse\x12\x0c\n\x04\x65tag\x18\x01 \x01(\t\"\xeb\x01\n\x1a\x45nablePoolAutoScaleRequest\x12\x0f\n\x07\x61\x63\x63ount\x18\x01 \x01(\t\x12\x0f\n\x07pool_id\x18\x02 \x01(\t\x12\x1f\n\x12\x61uto_scale_formula\x18\x03 \x01(\tH\x00\x88\x01\x01\x12\x41\n\x1e\x61uto_scale_evaluation_interval\x18\x04 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x30\n\x0cprecondition\x18\x05 \x01(\x0b\x32\x1a.batchgate.v1.PreconditionB\x15\n\x13_auto_scale_formula\"+\n\x1b\x45nablePoolAutoScaleResponse\x12\x0c\n\x04\x65tag\x18\x01 \x01(\t\"?\n\x1b\x44isablePoolAutoScaleRequest\x12\x0f\n\x07\x61\x63\x63ount\x18\x01 \x01(\t\x12\x0f\n\x07pool_id\x18\x02 \x01(\t\",\n\x1c\x44isablePoolAutoScaleResponse\x12\x0c\n\x04\x65tag\x18\x01 \x01(\t\"\x80\x01\n\x1c\x45valuatePoolAutoScaleRequest\x12\x0f\n\x07\x61\x63\x63ount\x18\x01 \x01(\t\x12\x0f\n\x07pool_id\x18\x02 \x01(\t\x12\'\n\x12\x61uto_scale_formula\x18\x03 \x01(\tB\x06\x9a\x98&\x02\x10\x01H\x00\x88\x01\x01\x42\x15\n\x13_auto_scale_formula\"S\n\x1d\x45valuatePoolAutoScaleResponse\x12\x32\n\x0e\x61uto_scale_run\x18\x01 \x01(\x0b\x32\x1a.batchgate.v1.AutoScaleRun\"g\n\x11\x44\x65letePoolRequest\x12\x0f\n\x07\x61\x63\x63ount\x18\x01 \x01(\t\x12\x0f\n\x07pool_id\x18\x02 \x01(\t\x12\x30\n\x0cprecondition\x18\x03 \x01(\x0b\x32\x1a.batchgate.v1.Precondition\"\x14\n\x12\x44\x65letePoolResponse2\xc0\r\n\x0bPoolService\x12i\n\nCreatePool\x12\x1f.batchgate.v1.CreatePoolRequest\x1a .batchgate.v1.CreatePoolResponse\"\x18\xaa\x98&\x14\n\x04POST\x12\x06/pools\x1a\x04pool\x12i\n\x07GetPool\x12\x1c.batchgate.v1.GetPoolRequest\x1a\x1d.batchgate.v1.GetPoolResponse\"!\xaa\x98&\x1d\n\x03GET\x12\x10/pools/{pool_id}\"\x04pool\x12\x66\n\tListPools\x12\x1e.batchgate.v1.ListPoolsRequest\x1a\x1f.batchgate.v1.ListPoolsResponse\"\x18\xaa\x98&\x14\n\x03GET\x12\x06/pools\"\x05pools\x12w\n\nResizePool\x12\x1f.batchgate.v1.ResizePoolRequest\x1a .batchgate.v1.ResizePoolResponse\"&\xaa\x98&\"\n\x04POST\x12\x17/pools/{pool_id}/resize\x1a\x01*\x12m\n\nPoolExists\x12\x1f.batchgate.v1.PoolExistsRequest\x1a .batchgate.v1.PoolExistsResponse\"\x1c\xaa\x98&\x18\n\x04HEAD\x12\x10/pools/{pool_id}\x12t\n\nUpdatePool\x12\x1f.batchgate.v1.UpdatePoolRequest\x1a .batchgate.v1.UpdatePoolResponse\"#\xaa\x98&\x1f\n\x05PATCH\x12\x10/pools/{pool_id}\x1a\x04pool\x12\xa5\x01\n\x15ReplacePoolProperties\x12*.batchgate.v1.ReplacePoolPropertiesRequest\x1a+.batchgate.v1.ReplacePoolPropertiesResponse\"3\xaa\x98&/\n\x04POST\x12!/pools/{pool_id}/updateproperties\x1a\x04pool\x12\x84\x01\n\x0eStopPoolResize\x12#.batchgate.v1.StopPoolResizeRequest\x1a$.batchgate.v1.StopPoolResizeResponse\"\'\xaa\x98&#\n\x04POST\x12\x1b/pools/{pool_id}/stopresize\x12\x7f\n\x0bRemoveNodes\x12 .batchgate.v1.RemoveNodesRequest\x1a!.batchgate.v1.RemoveNodesResponse\"+\xaa\x98&\'\n\x04POST\x12\x1c/pools/{pool_id}/removenodes\x1a\x01*\x12\x9b\x01\n\x13\x45nablePoolAutoScale\x12(.batchgate.v1.EnablePoolAutoScaleRequest\x1a).batchgate.v1.EnablePoolAutoScaleResponse\"/\xaa\x98&+\n\x04POST\x12 /pools/{pool_id}/enableautoscale\x1a\x01*\x12\x9c\x01\n\x14\x44isablePoolAutoScale\x12).batchgate.v1.DisablePoolAutoScaleRequest\x1a*.batchgate.v1.DisablePoolAutoScaleResponse\"-\xaa\x98&)\n\x04POST\x12!/pools/{pool_id}/disableautoscale\x12\xb6\x01\n\x15\x45valuatePoolAutoScale\x12*.batchgate.v1.EvaluatePoolAutoScaleRequest\x1a+.batchgate.v1.EvaluatePoolAutoScaleResponse\"D\x90\x02\x01\xaa\x98&=\n\x04POST\x12\"/pools/{pool_id}/evaluateautoscale\x1a\x01*\"\x0e\x61uto_scale_run\x12o\n\nDeletePool\x12\x1f.batchgate.v1.DeletePoolRequest\x1a .batchgate.v1.DeletePoolResponse\"\x1e\xaa\x98&\x1a\n\x06\x44\x45LETE\x12\x10/pools/{pool_id}B\x11P\x01\xaa\x02\x0c\x42\x61tchgate.V1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -39,6 +40,14 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['DESCRIPTOR']._serialized_options = b'P\001\252\002\014Batchgate.V1'
   _globals['_CREATEPOOLREQUEST'].fields_by_name['pool']._loaded_options = None
   _globals['_CREATEPOOLREQUEST'].fields_by_name['pool']._serialized_options = b'\232\230&\002\020\001'
+  _globals['_UPDATEPOOLREQUEST'].fields_by_name['pool']._loaded_options = None
+  _globals['_UPDATEPOOLREQUEST'].fields_by_name['pool']._serialized_options = b'\232\230&\002\020\001'
+  _globals['_REPLACEPOOLPROPERTIESREQUEST'].fields_by_name['pool']._loaded_options = None
+  _globals['_REPLACEPOOLPROPERTIESREQUEST'].fields_by_name['pool']._serialized_options = b'\232\230&\002\020\001'
+  _globals['_REMOVENODESREQUEST'].fields_by_name['node_list']._loaded_options = None
+  _globals['_REMOVENODESREQUEST'].fields_by_name['node_list']._serialized_options = b'\232\230&\002\020\001'
+  _globals['_EVALUATEPOOLAUTOSCALEREQUEST'].fields_by_name['auto_scale_formula']._loaded_options = None
+  _globals['_EVALUATEPOOLAUTOSCALEREQUEST'].fields_by_name['auto_scale_formula']._serialized_options = b'\232\230&\002\020\001'
   _globals['_POOLSERVICE'].methods_by_name['CreatePool']._loaded_options = None
   _globals['_POOLSERVICE'].methods_by_name['CreatePool']._serialized_options = b'\252\230&\024\n\004POST\022\006/pools\032\004pool'
   _globals['_POOLSERVICE'].methods_by_name['GetPool']._loaded_options = None
@@ -47,28 +56,76 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_POOLSERVICE'].methods_by_name['ListPools']._serialized_options = b'\252\230&\024\n\003GET\022\006/pools\"\005pools'
   _globals['_POOLSERVICE'].methods_by_name['ResizePool']._loaded_options = None
   _globals['_POOLSERVICE'].methods_by_name['ResizePool']._serialized_options = b'\252\230&\"\n\004POST\022\027/pools/{pool_id}/resize\032\001*'
+  _globals['_POOLSERVICE'].methods_by_name['PoolExists']._loaded_options = None
+  _globals['_POOLSERVICE'].methods_by_name['PoolExists']._serialized_options = b'\252\230&\030\n\004HEAD\022\020/pools/{pool_id}'
+  _globals['_POOLSERVICE'].methods_by_name['UpdatePool']._loaded_options = None
+  _globals['_POOLSERVICE'].methods_by_name['UpdatePool']._serialized_options = b'\252\230&\037\n\005PATCH\022\020/pools/{pool_id}\032\004pool'
+  _globals['_POOLSERVICE'].methods_by_name['ReplacePoolProperties']._loaded_options = None
+  _globals['_POOLSERVICE'].methods_by_name['ReplacePoolProperties']._serialized_options = b'\252\230&/\n\004POST\022!/pools/{pool_id}/updateproperties\032\004pool'
+  _globals['_POOLSERVICE'].methods_by_name['StopPoolResize']._loaded_options = None
+  _globals['_POOLSERVICE'].methods_by_name['StopPoolResize']._serialized_options = b'\252\230&#\n\004POST\022\033/pools/{pool_id}/stopresize'
+  _globals['_POOLSERVICE'].methods_by_name['RemoveNodes']._loaded_options = None
+  _globals['_POOLSERVICE'].methods_by_name['RemoveNodes']._serialized_options = b'\252\230&\'\n\004POST\022\034/pools/{pool_id}/removenodes\032\001*'
+  _globals['_POOLSERVICE'].methods_by_name['EnablePoolAutoScale']._loaded_options = None
+  _globals['_POOLSERVICE'].methods_by_name['EnablePoolAutoScale']._serialized_options = b'\252\230&+\n\004POST\022 /pools/{pool_id}/enableautoscale\032\001*'
+  _globals['_POOLSERVICE'].methods_by_name['DisablePoolAutoScale']._loaded_options = None
+  _globals['_POOLSERVICE'].methods_by_name['DisablePoolAutoScale']._serialized_options = b'\252\230&)\n\004POST\022!/pools/{pool_id}/disableautoscale'
+  _globals['_POOLSERVICE'].methods_by_name['EvaluatePoolAutoScale']._loaded_options = None
+  _globals['_POOLSERVICE'].methods_by_name['EvaluatePoolAutoScale']._serialized_options = b'\220\002\001\252\230&=\n\004POST\022\"/pools/{pool_id}/evaluateautoscale\032\001*\"\016auto_scale_run'
   _globals['_POOLSERVICE'].methods_by_name['DeletePool']._loaded_options = None
   _globals['_POOLSERVICE'].methods_by_name['DeletePool']._serialized_options = b'\252\230&\032\n\006DELETE\022\020/pools/{pool_id}'
-  _globals['_CREATEPOOLREQUEST']._serialized_start=201
-  _globals['_CREATEPOOLREQUEST']._serialized_end=284
-  _globals['_CREATEPOOLRESPONSE']._serialized_start=286
-  _globals['_CREATEPOOLRESPONSE']._serialized_end=320
-  _globals['_GETPOOLREQUEST']._serialized_start=323
-  _globals['_GETPOOLREQUEST']._serialized_end=493
-  _globals['_GETPOOLRESPONSE']._serialized_start=495
-  _globals['_GETPOOLRESPONSE']._serialized_end=587
-  _globals['_LISTPOOLSREQUEST']._serialized_start=590
-  _globals['_LISTPOOLSREQUEST']._serialized_end=750
-  _globals['_LISTPOOLSRESPONSE']._serialized_start=752
-  _globals['_LISTPOOLSRESPONSE']._serialized_end=836
-  _globals['_RESIZEPOOLREQUEST']._serialized_start=839
-  _globals['_RESIZEPOOLREQUEST']._serialized_end=1240
-  _globals['_RESIZEPOOLRESPONSE']._serialized_start=1242
-  _globals['_RESIZEPOOLRESPONSE']._serialized_end=1276
-  _globals['_DELETEPOOLREQUEST']._serialized_start=1278
-  _globals['_DELETEPOOLREQUEST']._serialized_end=1381
-  _globals['_DELETEPOOLRESPONSE']._serialized_start=1383
-  _globals['_DELETEPOOLRESPONSE']._serialized_end=1403
-  _globals['_POOLSERVICE']._serialized_start=1406
-  _globals['_POOLSERVICE']._serialized_end=1971
+  _globals['_CREATEPOOLREQUEST']._serialized_start=228
+  _globals['_CREATEPOOLREQUEST']._serialized_end=311
+  _globals['_CREATEPOOLRESPONSE']._serialized_start=313
+  _globals['_CREATEPOOLRESPONSE']._serialized_end=347
+  _globals['_GETPOOLREQUEST']._serialized_start=350
+  _globals['_GETPOOLREQUEST']._serialized_end=520
+  _globals['_GETPOOLRESPONSE']._serialized_start=522
+  _globals['_GETPOOLRESPONSE']._serialized_end=614
+  _globals['_LISTPOOLSREQUEST']._serialized_start=617
+  _globals['_LISTPOOLSREQUEST']._serialized_end=777
+  _globals['_LISTPOOLSRESPONSE']._serialized_start=779
+  _globals['_LISTPOOLSRESPONSE']._serialized_end=863
+  _globals['_RESIZEPOOLREQUEST']._serialized_start=866
+  _globals['_RESIZEPOOLREQUEST']._serialized_end=1267
+  _globals['_RESIZEPOOLRESPONSE']._serialized_start=1269
+  _globals['_RESIZEPOOLRESPONSE']._serialized_end=1303
+  _globals['_POOLEXISTSREQUEST']._serialized_start=1305
+  _globals['_POOLEXISTSREQUEST']._serialized_end=1408
+  _globals['_POOLEXISTSRESPONSE']._serialized_start=1410
+  _globals['_POOLEXISTSRESPONSE']._serialized_end=1482
+  _globals['_UPDATEPOOLREQUEST']._serialized_start=1485
+  _globals['_UPDATEPOOLREQUEST']._serialized_end=1693
+  _globals['_UPDATEPOOLRESPONSE']._serialized_start=1695
+  _globals['_UPDATEPOOLRESPONSE']._serialized_end=1729
+  _globals['_REPLACEPOOLPROPERTIESREQUEST']._serialized_start=1732
+  _globals['_REPLACEPOOLPROPERTIESREQUEST']._serialized_end=1863
+  _globals['_REPLACEPOOLPROPERTIESRESPONSE']._serialized_start=1865
+  _globals['_REPLACEPOOLPROPERTIESRESPONSE']._serialized_end=1910
+  _globals['_STOPPOOLRESIZEREQUEST']._serialized_start=1912
+  _globals['_STOPPOOLRESIZEREQUEST']._serialized_end=2019
+  _globals['_STOPPOOLRESIZERESPONSE']._serialized_start=2021
+  _globals['_STOPPOOLRESIZERESPONSE']._serialized_end=2059
+  _globals['_REMOVENODESREQUEST']._serialized_start=2062
+  _globals['_REMOVENODESREQUEST']._serialized_end=2357
+  _globals['_REMOVENODESRESPONSE']._serialized_start=2359
+  _globals['_REMOVENODESRESPONSE']._serialized_end=2394
+  _globals['_ENABLEPOOLAUTOSCALEREQUEST']._serialized_start=2397
+  _globals['_ENABLEPOOLAUTOSCALEREQUEST']._serialized_end=2632
+  _globals['_ENABLEPOOLAUTOSCALERESPONSE']._serialized_start=2634
+  _globals['_ENABLEPOOLAUTOSCALERESPONSE']._serialized_end=2677
+  _globals['_DISABLEPOOLAUTOSCALEREQUEST']._serialized_start=2679
+  _globals['_DISABLEPOOLAUTOSCALEREQUEST']._serialized_end=2742
+  _globals['_DISABLEPOOLAUTOSCALERESPONSE']._serialized_start=2744
+  _globals['_DISABLEPOOLAUTOSCALERESPONSE']._serialized_end=2788
+  _globals['_EVALUATEPOOLAUTOSCALEREQUEST']._serialized_start=2791
+  _globals['_EVALUATEPOOLAUTOSCALEREQUEST']._serialized_end=2919
+  _globals['_EVALUATEPOOLAUTOSCALERESPONSE']._serialized_start=2921
+  _globals['_EVALUATEPOOLAUTOSCALERESPONSE']._serialized_end=3004
+  _globals['_DELETEPOOLREQUEST']._serialized_start=3006
+  _globals['_DELETEPOOLREQUEST']._serialized_end=3109
+  _globals['_DELETEPOOLRESPONSE']._serialized_start=3111
+  _globals['_DELETEPOOLRESPONSE']._serialized_end=3131
+  _globals['_POOLSERVICE']._serialized_start=3134
+  _globals['_POOLSERVICE']._serialized_end=4862
 # @@protoc_insertion_point(module_scope)

@@ -5,6 +5,7 @@ Calls on pools."""
 
 from batchgate.v1 import pool_pb2 as _pool_pb2
 from batchgate.v1 import precondition_pb2 as _precondition_pb2
+from batchgate.v1 import update_pb2 as _update_pb2
 from collections import abc as _abc
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import duration_pb2 as _duration_pb2
@@ -300,6 +301,486 @@ class ResizePoolResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___ResizePoolResponse: _TypeAlias = ResizePoolResponse  # noqa: Y015
+
+@_typing.final
+class PoolExistsRequest(_message.Message):
+    """The request of PoolExists."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ACCOUNT_FIELD_NUMBER: _builtins.int
+    POOL_ID_FIELD_NUMBER: _builtins.int
+    PRECONDITION_FIELD_NUMBER: _builtins.int
+    account: _builtins.str
+    """The account's alias. Empty is the default account."""
+    pool_id: _builtins.str
+    """The pool, in any letter case."""
+    @_builtins.property
+    def precondition(self) -> _precondition_pb2.Precondition:
+        """What must hold for Batch to go ahead."""
+
+    def __init__(
+        self,
+        *,
+        account: _builtins.str = ...,
+        pool_id: _builtins.str = ...,
+        precondition: _precondition_pb2.Precondition | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["precondition", b"precondition"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["account", b"account", "pool_id", b"pool_id", "precondition", b"precondition"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___PoolExistsRequest: _TypeAlias = PoolExistsRequest  # noqa: Y015
+
+@_typing.final
+class PoolExistsResponse(_message.Message):
+    """The response of PoolExists."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    EXISTS_FIELD_NUMBER: _builtins.int
+    ETAG_FIELD_NUMBER: _builtins.int
+    NOT_MODIFIED_FIELD_NUMBER: _builtins.int
+    exists: _builtins.bool
+    """True for a pool that is being deleted too."""
+    etag: _builtins.str
+    """The pool's version, for a `Precondition`."""
+    not_modified: _builtins.bool
+    """The precondition found no change."""
+    def __init__(
+        self,
+        *,
+        exists: _builtins.bool = ...,
+        etag: _builtins.str = ...,
+        not_modified: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["etag", b"etag", "exists", b"exists", "not_modified", b"not_modified"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___PoolExistsResponse: _TypeAlias = PoolExistsResponse  # noqa: Y015
+
+@_typing.final
+class UpdatePoolRequest(_message.Message):
+    """The request of UpdatePool."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ACCOUNT_FIELD_NUMBER: _builtins.int
+    POOL_ID_FIELD_NUMBER: _builtins.int
+    POOL_FIELD_NUMBER: _builtins.int
+    UPDATE_MASK_FIELD_NUMBER: _builtins.int
+    PRECONDITION_FIELD_NUMBER: _builtins.int
+    account: _builtins.str
+    """The account's alias. Empty is the default account."""
+    pool_id: _builtins.str
+    """The pool, in any letter case."""
+    @_builtins.property
+    def pool(self) -> _update_pb2.PoolPatchParameter:
+        """The new values."""
+
+    @_builtins.property
+    def update_mask(self) -> _field_mask_pb2.FieldMask:
+        """The top-level fields of `pool` to write. Name an empty list to clear it. Empty means the fields that are
+        set.
+        """
+
+    @_builtins.property
+    def precondition(self) -> _precondition_pb2.Precondition:
+        """What must hold for Batch to go ahead."""
+
+    def __init__(
+        self,
+        *,
+        account: _builtins.str = ...,
+        pool_id: _builtins.str = ...,
+        pool: _update_pb2.PoolPatchParameter | None = ...,
+        update_mask: _field_mask_pb2.FieldMask | None = ...,
+        precondition: _precondition_pb2.Precondition | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["pool", b"pool", "precondition", b"precondition", "update_mask", b"update_mask"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["account", b"account", "pool", b"pool", "pool_id", b"pool_id", "precondition", b"precondition", "update_mask", b"update_mask"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___UpdatePoolRequest: _TypeAlias = UpdatePoolRequest  # noqa: Y015
+
+@_typing.final
+class UpdatePoolResponse(_message.Message):
+    """The response of UpdatePool."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ETAG_FIELD_NUMBER: _builtins.int
+    etag: _builtins.str
+    """The pool's version after this call, for `Precondition.if_match`."""
+    def __init__(
+        self,
+        *,
+        etag: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["etag", b"etag"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___UpdatePoolResponse: _TypeAlias = UpdatePoolResponse  # noqa: Y015
+
+@_typing.final
+class ReplacePoolPropertiesRequest(_message.Message):
+    """The request of ReplacePoolProperties."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ACCOUNT_FIELD_NUMBER: _builtins.int
+    POOL_ID_FIELD_NUMBER: _builtins.int
+    POOL_FIELD_NUMBER: _builtins.int
+    account: _builtins.str
+    """The account's alias. Empty is the default account."""
+    pool_id: _builtins.str
+    """The pool, in any letter case."""
+    @_builtins.property
+    def pool(self) -> _update_pb2.PoolUpdatePropertiesParameter:
+        """The new values. Those left out are reset."""
+
+    def __init__(
+        self,
+        *,
+        account: _builtins.str = ...,
+        pool_id: _builtins.str = ...,
+        pool: _update_pb2.PoolUpdatePropertiesParameter | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["pool", b"pool"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["account", b"account", "pool", b"pool", "pool_id", b"pool_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ReplacePoolPropertiesRequest: _TypeAlias = ReplacePoolPropertiesRequest  # noqa: Y015
+
+@_typing.final
+class ReplacePoolPropertiesResponse(_message.Message):
+    """The response of ReplacePoolProperties."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ETAG_FIELD_NUMBER: _builtins.int
+    etag: _builtins.str
+    """The pool's version after this call, for `Precondition.if_match`."""
+    def __init__(
+        self,
+        *,
+        etag: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["etag", b"etag"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ReplacePoolPropertiesResponse: _TypeAlias = ReplacePoolPropertiesResponse  # noqa: Y015
+
+@_typing.final
+class StopPoolResizeRequest(_message.Message):
+    """The request of StopPoolResize."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ACCOUNT_FIELD_NUMBER: _builtins.int
+    POOL_ID_FIELD_NUMBER: _builtins.int
+    PRECONDITION_FIELD_NUMBER: _builtins.int
+    account: _builtins.str
+    """The account's alias. Empty is the default account."""
+    pool_id: _builtins.str
+    """The pool, in any letter case."""
+    @_builtins.property
+    def precondition(self) -> _precondition_pb2.Precondition:
+        """What must hold for Batch to go ahead."""
+
+    def __init__(
+        self,
+        *,
+        account: _builtins.str = ...,
+        pool_id: _builtins.str = ...,
+        precondition: _precondition_pb2.Precondition | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["precondition", b"precondition"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["account", b"account", "pool_id", b"pool_id", "precondition", b"precondition"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___StopPoolResizeRequest: _TypeAlias = StopPoolResizeRequest  # noqa: Y015
+
+@_typing.final
+class StopPoolResizeResponse(_message.Message):
+    """The response of StopPoolResize."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ETAG_FIELD_NUMBER: _builtins.int
+    etag: _builtins.str
+    """The pool's version after this call, for `Precondition.if_match`."""
+    def __init__(
+        self,
+        *,
+        etag: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["etag", b"etag"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___StopPoolResizeResponse: _TypeAlias = StopPoolResizeResponse  # noqa: Y015
+
+@_typing.final
+class RemoveNodesRequest(_message.Message):
+    """The request of RemoveNodes."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ACCOUNT_FIELD_NUMBER: _builtins.int
+    POOL_ID_FIELD_NUMBER: _builtins.int
+    NODE_LIST_FIELD_NUMBER: _builtins.int
+    RESIZE_TIMEOUT_FIELD_NUMBER: _builtins.int
+    NODE_DEALLOCATION_OPTION_FIELD_NUMBER: _builtins.int
+    PRECONDITION_FIELD_NUMBER: _builtins.int
+    account: _builtins.str
+    """The account's alias. Empty is the default account."""
+    pool_id: _builtins.str
+    """The pool, in any letter case."""
+    node_deallocation_option: _pool_pb2.ComputeNodeDeallocationOption.ValueType
+    """What happens to the tasks on nodes that leave. Unset requeues them."""
+    @_builtins.property
+    def node_list(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The ids of up to 100 nodes."""
+
+    @_builtins.property
+    def resize_timeout(self) -> _duration_pb2.Duration:
+        """How long Batch keeps trying, from 5 minutes up. Unset is 15 minutes."""
+
+    @_builtins.property
+    def precondition(self) -> _precondition_pb2.Precondition:
+        """What must hold for Batch to go ahead."""
+
+    def __init__(
+        self,
+        *,
+        account: _builtins.str = ...,
+        pool_id: _builtins.str = ...,
+        node_list: _abc.Iterable[_builtins.str] | None = ...,
+        resize_timeout: _duration_pb2.Duration | None = ...,
+        node_deallocation_option: _pool_pb2.ComputeNodeDeallocationOption.ValueType | None = ...,
+        precondition: _precondition_pb2.Precondition | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_node_deallocation_option", b"_node_deallocation_option", "node_deallocation_option", b"node_deallocation_option", "precondition", b"precondition", "resize_timeout", b"resize_timeout"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_node_deallocation_option", b"_node_deallocation_option", "account", b"account", "node_deallocation_option", b"node_deallocation_option", "node_list", b"node_list", "pool_id", b"pool_id", "precondition", b"precondition", "resize_timeout", b"resize_timeout"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__node_deallocation_option: _TypeAlias = _typing.Literal["node_deallocation_option"]  # noqa: Y015
+    _WhichOneofArgType__node_deallocation_option: _TypeAlias = _typing.Literal["_node_deallocation_option", b"_node_deallocation_option"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__node_deallocation_option) -> _WhichOneofReturnType__node_deallocation_option | None: ...
+
+Global___RemoveNodesRequest: _TypeAlias = RemoveNodesRequest  # noqa: Y015
+
+@_typing.final
+class RemoveNodesResponse(_message.Message):
+    """The response of RemoveNodes."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ETAG_FIELD_NUMBER: _builtins.int
+    etag: _builtins.str
+    """The pool's version after this call, for `Precondition.if_match`."""
+    def __init__(
+        self,
+        *,
+        etag: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["etag", b"etag"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RemoveNodesResponse: _TypeAlias = RemoveNodesResponse  # noqa: Y015
+
+@_typing.final
+class EnablePoolAutoScaleRequest(_message.Message):
+    """The request of EnablePoolAutoScale."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ACCOUNT_FIELD_NUMBER: _builtins.int
+    POOL_ID_FIELD_NUMBER: _builtins.int
+    AUTO_SCALE_FORMULA_FIELD_NUMBER: _builtins.int
+    AUTO_SCALE_EVALUATION_INTERVAL_FIELD_NUMBER: _builtins.int
+    PRECONDITION_FIELD_NUMBER: _builtins.int
+    account: _builtins.str
+    """The account's alias. Empty is the default account."""
+    pool_id: _builtins.str
+    """The pool, in any letter case."""
+    auto_scale_formula: _builtins.str
+    """Sets the pool's targets. Needed unless autoscaling is already on."""
+    @_builtins.property
+    def auto_scale_evaluation_interval(self) -> _duration_pb2.Duration:
+        """The time between runs, from 5 minutes to 168 hours. Default 15 minutes."""
+
+    @_builtins.property
+    def precondition(self) -> _precondition_pb2.Precondition:
+        """What must hold for Batch to go ahead."""
+
+    def __init__(
+        self,
+        *,
+        account: _builtins.str = ...,
+        pool_id: _builtins.str = ...,
+        auto_scale_formula: _builtins.str | None = ...,
+        auto_scale_evaluation_interval: _duration_pb2.Duration | None = ...,
+        precondition: _precondition_pb2.Precondition | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_auto_scale_formula", b"_auto_scale_formula", "auto_scale_evaluation_interval", b"auto_scale_evaluation_interval", "auto_scale_formula", b"auto_scale_formula", "precondition", b"precondition"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_auto_scale_formula", b"_auto_scale_formula", "account", b"account", "auto_scale_evaluation_interval", b"auto_scale_evaluation_interval", "auto_scale_formula", b"auto_scale_formula", "pool_id", b"pool_id", "precondition", b"precondition"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__auto_scale_formula: _TypeAlias = _typing.Literal["auto_scale_formula"]  # noqa: Y015
+    _WhichOneofArgType__auto_scale_formula: _TypeAlias = _typing.Literal["_auto_scale_formula", b"_auto_scale_formula"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__auto_scale_formula) -> _WhichOneofReturnType__auto_scale_formula | None: ...
+
+Global___EnablePoolAutoScaleRequest: _TypeAlias = EnablePoolAutoScaleRequest  # noqa: Y015
+
+@_typing.final
+class EnablePoolAutoScaleResponse(_message.Message):
+    """The response of EnablePoolAutoScale."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ETAG_FIELD_NUMBER: _builtins.int
+    etag: _builtins.str
+    """The pool's version after this call, for `Precondition.if_match`."""
+    def __init__(
+        self,
+        *,
+        etag: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["etag", b"etag"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___EnablePoolAutoScaleResponse: _TypeAlias = EnablePoolAutoScaleResponse  # noqa: Y015
+
+@_typing.final
+class DisablePoolAutoScaleRequest(_message.Message):
+    """The request of DisablePoolAutoScale."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ACCOUNT_FIELD_NUMBER: _builtins.int
+    POOL_ID_FIELD_NUMBER: _builtins.int
+    account: _builtins.str
+    """The account's alias. Empty is the default account."""
+    pool_id: _builtins.str
+    """The pool, in any letter case."""
+    def __init__(
+        self,
+        *,
+        account: _builtins.str = ...,
+        pool_id: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["account", b"account", "pool_id", b"pool_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___DisablePoolAutoScaleRequest: _TypeAlias = DisablePoolAutoScaleRequest  # noqa: Y015
+
+@_typing.final
+class DisablePoolAutoScaleResponse(_message.Message):
+    """The response of DisablePoolAutoScale."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ETAG_FIELD_NUMBER: _builtins.int
+    etag: _builtins.str
+    """The pool's version after this call, for `Precondition.if_match`."""
+    def __init__(
+        self,
+        *,
+        etag: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["etag", b"etag"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___DisablePoolAutoScaleResponse: _TypeAlias = DisablePoolAutoScaleResponse  # noqa: Y015
+
+@_typing.final
+class EvaluatePoolAutoScaleRequest(_message.Message):
+    """The request of EvaluatePoolAutoScale."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ACCOUNT_FIELD_NUMBER: _builtins.int
+    POOL_ID_FIELD_NUMBER: _builtins.int
+    AUTO_SCALE_FORMULA_FIELD_NUMBER: _builtins.int
+    account: _builtins.str
+    """The account's alias. Empty is the default account."""
+    pool_id: _builtins.str
+    """The pool, in any letter case."""
+    auto_scale_formula: _builtins.str
+    """The formula to try."""
+    def __init__(
+        self,
+        *,
+        account: _builtins.str = ...,
+        pool_id: _builtins.str = ...,
+        auto_scale_formula: _builtins.str | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_auto_scale_formula", b"_auto_scale_formula", "auto_scale_formula", b"auto_scale_formula"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_auto_scale_formula", b"_auto_scale_formula", "account", b"account", "auto_scale_formula", b"auto_scale_formula", "pool_id", b"pool_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__auto_scale_formula: _TypeAlias = _typing.Literal["auto_scale_formula"]  # noqa: Y015
+    _WhichOneofArgType__auto_scale_formula: _TypeAlias = _typing.Literal["_auto_scale_formula", b"_auto_scale_formula"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__auto_scale_formula) -> _WhichOneofReturnType__auto_scale_formula | None: ...
+
+Global___EvaluatePoolAutoScaleRequest: _TypeAlias = EvaluatePoolAutoScaleRequest  # noqa: Y015
+
+@_typing.final
+class EvaluatePoolAutoScaleResponse(_message.Message):
+    """The response of EvaluatePoolAutoScale."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    AUTO_SCALE_RUN_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def auto_scale_run(self) -> _pool_pb2.AutoScaleRun:
+        """What it gave. A bad formula is an `error` here, not a failed call."""
+
+    def __init__(
+        self,
+        *,
+        auto_scale_run: _pool_pb2.AutoScaleRun | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["auto_scale_run", b"auto_scale_run"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["auto_scale_run", b"auto_scale_run"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___EvaluatePoolAutoScaleResponse: _TypeAlias = EvaluatePoolAutoScaleResponse  # noqa: Y015
 
 @_typing.final
 class DeletePoolRequest(_message.Message):

@@ -55,6 +55,46 @@ class PoolServiceStub:
                 request_serializer=batchgate_dot_v1_dot_pool__service__pb2.ResizePoolRequest.SerializeToString,
                 response_deserializer=batchgate_dot_v1_dot_pool__service__pb2.ResizePoolResponse.FromString,
                 _registered_method=True)
+        self.PoolExists = channel.unary_unary(
+                '/batchgate.v1.PoolService/PoolExists',
+                request_serializer=batchgate_dot_v1_dot_pool__service__pb2.PoolExistsRequest.SerializeToString,
+                response_deserializer=batchgate_dot_v1_dot_pool__service__pb2.PoolExistsResponse.FromString,
+                _registered_method=True)
+        self.UpdatePool = channel.unary_unary(
+                '/batchgate.v1.PoolService/UpdatePool',
+                request_serializer=batchgate_dot_v1_dot_pool__service__pb2.UpdatePoolRequest.SerializeToString,
+                response_deserializer=batchgate_dot_v1_dot_pool__service__pb2.UpdatePoolResponse.FromString,
+                _registered_method=True)
+        self.ReplacePoolProperties = channel.unary_unary(
+                '/batchgate.v1.PoolService/ReplacePoolProperties',
+                request_serializer=batchgate_dot_v1_dot_pool__service__pb2.ReplacePoolPropertiesRequest.SerializeToString,
+                response_deserializer=batchgate_dot_v1_dot_pool__service__pb2.ReplacePoolPropertiesResponse.FromString,
+                _registered_method=True)
+        self.StopPoolResize = channel.unary_unary(
+                '/batchgate.v1.PoolService/StopPoolResize',
+                request_serializer=batchgate_dot_v1_dot_pool__service__pb2.StopPoolResizeRequest.SerializeToString,
+                response_deserializer=batchgate_dot_v1_dot_pool__service__pb2.StopPoolResizeResponse.FromString,
+                _registered_method=True)
+        self.RemoveNodes = channel.unary_unary(
+                '/batchgate.v1.PoolService/RemoveNodes',
+                request_serializer=batchgate_dot_v1_dot_pool__service__pb2.RemoveNodesRequest.SerializeToString,
+                response_deserializer=batchgate_dot_v1_dot_pool__service__pb2.RemoveNodesResponse.FromString,
+                _registered_method=True)
+        self.EnablePoolAutoScale = channel.unary_unary(
+                '/batchgate.v1.PoolService/EnablePoolAutoScale',
+                request_serializer=batchgate_dot_v1_dot_pool__service__pb2.EnablePoolAutoScaleRequest.SerializeToString,
+                response_deserializer=batchgate_dot_v1_dot_pool__service__pb2.EnablePoolAutoScaleResponse.FromString,
+                _registered_method=True)
+        self.DisablePoolAutoScale = channel.unary_unary(
+                '/batchgate.v1.PoolService/DisablePoolAutoScale',
+                request_serializer=batchgate_dot_v1_dot_pool__service__pb2.DisablePoolAutoScaleRequest.SerializeToString,
+                response_deserializer=batchgate_dot_v1_dot_pool__service__pb2.DisablePoolAutoScaleResponse.FromString,
+                _registered_method=True)
+        self.EvaluatePoolAutoScale = channel.unary_unary(
+                '/batchgate.v1.PoolService/EvaluatePoolAutoScale',
+                request_serializer=batchgate_dot_v1_dot_pool__service__pb2.EvaluatePoolAutoScaleRequest.SerializeToString,
+                response_deserializer=batchgate_dot_v1_dot_pool__service__pb2.EvaluatePoolAutoScaleResponse.FromString,
+                _registered_method=True)
         self.DeletePool = channel.unary_unary(
                 '/batchgate.v1.PoolService/DeletePool',
                 request_serializer=batchgate_dot_v1_dot_pool__service__pb2.DeletePoolRequest.SerializeToString,
@@ -95,6 +135,63 @@ class PoolServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def PoolExists(self, request, context):
+        """Tells whether a pool exists, without reading it.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def UpdatePool(self, request, context):
+        """Changes some of a pool's settings and leaves the rest.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ReplacePoolProperties(self, request, context):
+        """Sets a pool's start task, packages and metadata together. It is the one way to remove a start task.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def StopPoolResize(self, request, context):
+        """Stops a resize where it is. Nodes that have come or gone stay so.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def RemoveNodes(self, request, context):
+        """Starts to take named nodes out of a steady pool, and lowers its targets to match.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def EnablePoolAutoScale(self, request, context):
+        """Turns autoscaling on, or changes its formula or interval. Batch allows one such call per pool in 30
+        seconds, and none during a resize.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def DisablePoolAutoScale(self, request, context):
+        """Turns autoscaling off. The pool keeps its size.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def EvaluatePoolAutoScale(self, request, context):
+        """Tries a formula on a pool that has autoscaling on, and changes nothing.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def DeletePool(self, request, context):
         """Starts to delete a pool with its nodes and their files. Running tasks go back to their jobs' queues.
         """
@@ -124,6 +221,46 @@ def add_PoolServiceServicer_to_server(servicer, server):
                     servicer.ResizePool,
                     request_deserializer=batchgate_dot_v1_dot_pool__service__pb2.ResizePoolRequest.FromString,
                     response_serializer=batchgate_dot_v1_dot_pool__service__pb2.ResizePoolResponse.SerializeToString,
+            ),
+            'PoolExists': grpc.unary_unary_rpc_method_handler(
+                    servicer.PoolExists,
+                    request_deserializer=batchgate_dot_v1_dot_pool__service__pb2.PoolExistsRequest.FromString,
+                    response_serializer=batchgate_dot_v1_dot_pool__service__pb2.PoolExistsResponse.SerializeToString,
+            ),
+            'UpdatePool': grpc.unary_unary_rpc_method_handler(
+                    servicer.UpdatePool,
+                    request_deserializer=batchgate_dot_v1_dot_pool__service__pb2.UpdatePoolRequest.FromString,
+                    response_serializer=batchgate_dot_v1_dot_pool__service__pb2.UpdatePoolResponse.SerializeToString,
+            ),
+            'ReplacePoolProperties': grpc.unary_unary_rpc_method_handler(
+                    servicer.ReplacePoolProperties,
+                    request_deserializer=batchgate_dot_v1_dot_pool__service__pb2.ReplacePoolPropertiesRequest.FromString,
+                    response_serializer=batchgate_dot_v1_dot_pool__service__pb2.ReplacePoolPropertiesResponse.SerializeToString,
+            ),
+            'StopPoolResize': grpc.unary_unary_rpc_method_handler(
+                    servicer.StopPoolResize,
+                    request_deserializer=batchgate_dot_v1_dot_pool__service__pb2.StopPoolResizeRequest.FromString,
+                    response_serializer=batchgate_dot_v1_dot_pool__service__pb2.StopPoolResizeResponse.SerializeToString,
+            ),
+            'RemoveNodes': grpc.unary_unary_rpc_method_handler(
+                    servicer.RemoveNodes,
+                    request_deserializer=batchgate_dot_v1_dot_pool__service__pb2.RemoveNodesRequest.FromString,
+                    response_serializer=batchgate_dot_v1_dot_pool__service__pb2.RemoveNodesResponse.SerializeToString,
+            ),
+            'EnablePoolAutoScale': grpc.unary_unary_rpc_method_handler(
+                    servicer.EnablePoolAutoScale,
+                    request_deserializer=batchgate_dot_v1_dot_pool__service__pb2.EnablePoolAutoScaleRequest.FromString,
+                    response_serializer=batchgate_dot_v1_dot_pool__service__pb2.EnablePoolAutoScaleResponse.SerializeToString,
+            ),
+            'DisablePoolAutoScale': grpc.unary_unary_rpc_method_handler(
+                    servicer.DisablePoolAutoScale,
+                    request_deserializer=batchgate_dot_v1_dot_pool__service__pb2.DisablePoolAutoScaleRequest.FromString,
+                    response_serializer=batchgate_dot_v1_dot_pool__service__pb2.DisablePoolAutoScaleResponse.SerializeToString,
+            ),
+            'EvaluatePoolAutoScale': grpc.unary_unary_rpc_method_handler(
+                    servicer.EvaluatePoolAutoScale,
+                    request_deserializer=batchgate_dot_v1_dot_pool__service__pb2.EvaluatePoolAutoScaleRequest.FromString,
+                    response_serializer=batchgate_dot_v1_dot_pool__service__pb2.EvaluatePoolAutoScaleResponse.SerializeToString,
             ),
             'DeletePool': grpc.unary_unary_rpc_method_handler(
                     servicer.DeletePool,
@@ -240,6 +377,222 @@ class PoolService:
             '/batchgate.v1.PoolService/ResizePool',
             batchgate_dot_v1_dot_pool__service__pb2.ResizePoolRequest.SerializeToString,
             batchgate_dot_v1_dot_pool__service__pb2.ResizePoolResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def PoolExists(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/batchgate.v1.PoolService/PoolExists',
+            batchgate_dot_v1_dot_pool__service__pb2.PoolExistsRequest.SerializeToString,
+            batchgate_dot_v1_dot_pool__service__pb2.PoolExistsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def UpdatePool(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/batchgate.v1.PoolService/UpdatePool',
+            batchgate_dot_v1_dot_pool__service__pb2.UpdatePoolRequest.SerializeToString,
+            batchgate_dot_v1_dot_pool__service__pb2.UpdatePoolResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ReplacePoolProperties(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/batchgate.v1.PoolService/ReplacePoolProperties',
+            batchgate_dot_v1_dot_pool__service__pb2.ReplacePoolPropertiesRequest.SerializeToString,
+            batchgate_dot_v1_dot_pool__service__pb2.ReplacePoolPropertiesResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def StopPoolResize(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/batchgate.v1.PoolService/StopPoolResize',
+            batchgate_dot_v1_dot_pool__service__pb2.StopPoolResizeRequest.SerializeToString,
+            batchgate_dot_v1_dot_pool__service__pb2.StopPoolResizeResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def RemoveNodes(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/batchgate.v1.PoolService/RemoveNodes',
+            batchgate_dot_v1_dot_pool__service__pb2.RemoveNodesRequest.SerializeToString,
+            batchgate_dot_v1_dot_pool__service__pb2.RemoveNodesResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def EnablePoolAutoScale(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/batchgate.v1.PoolService/EnablePoolAutoScale',
+            batchgate_dot_v1_dot_pool__service__pb2.EnablePoolAutoScaleRequest.SerializeToString,
+            batchgate_dot_v1_dot_pool__service__pb2.EnablePoolAutoScaleResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def DisablePoolAutoScale(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/batchgate.v1.PoolService/DisablePoolAutoScale',
+            batchgate_dot_v1_dot_pool__service__pb2.DisablePoolAutoScaleRequest.SerializeToString,
+            batchgate_dot_v1_dot_pool__service__pb2.DisablePoolAutoScaleResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def EvaluatePoolAutoScale(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/batchgate.v1.PoolService/EvaluatePoolAutoScale',
+            batchgate_dot_v1_dot_pool__service__pb2.EvaluatePoolAutoScaleRequest.SerializeToString,
+            batchgate_dot_v1_dot_pool__service__pb2.EvaluatePoolAutoScaleResponse.FromString,
             options,
             channel_credentials,
             insecure,

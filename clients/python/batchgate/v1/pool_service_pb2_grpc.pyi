@@ -43,6 +43,24 @@ class PoolServiceStub:
     """Starts a change in the number of nodes. The pool must be steady, with autoscaling off. A resize that
     fails later shows in `CloudPool.resize_errors`.
     """
+    PoolExists: _grpc.UnaryUnaryMultiCallable[_pool_service_pb2.PoolExistsRequest, _pool_service_pb2.PoolExistsResponse]
+    """Tells whether a pool exists, without reading it."""
+    UpdatePool: _grpc.UnaryUnaryMultiCallable[_pool_service_pb2.UpdatePoolRequest, _pool_service_pb2.UpdatePoolResponse]
+    """Changes some of a pool's settings and leaves the rest."""
+    ReplacePoolProperties: _grpc.UnaryUnaryMultiCallable[_pool_service_pb2.ReplacePoolPropertiesRequest, _pool_service_pb2.ReplacePoolPropertiesResponse]
+    """Sets a pool's start task, packages and metadata together. It is the one way to remove a start task."""
+    StopPoolResize: _grpc.UnaryUnaryMultiCallable[_pool_service_pb2.StopPoolResizeRequest, _pool_service_pb2.StopPoolResizeResponse]
+    """Stops a resize where it is. Nodes that have come or gone stay so."""
+    RemoveNodes: _grpc.UnaryUnaryMultiCallable[_pool_service_pb2.RemoveNodesRequest, _pool_service_pb2.RemoveNodesResponse]
+    """Starts to take named nodes out of a steady pool, and lowers its targets to match."""
+    EnablePoolAutoScale: _grpc.UnaryUnaryMultiCallable[_pool_service_pb2.EnablePoolAutoScaleRequest, _pool_service_pb2.EnablePoolAutoScaleResponse]
+    """Turns autoscaling on, or changes its formula or interval. Batch allows one such call per pool in 30
+    seconds, and none during a resize.
+    """
+    DisablePoolAutoScale: _grpc.UnaryUnaryMultiCallable[_pool_service_pb2.DisablePoolAutoScaleRequest, _pool_service_pb2.DisablePoolAutoScaleResponse]
+    """Turns autoscaling off. The pool keeps its size."""
+    EvaluatePoolAutoScale: _grpc.UnaryUnaryMultiCallable[_pool_service_pb2.EvaluatePoolAutoScaleRequest, _pool_service_pb2.EvaluatePoolAutoScaleResponse]
+    """Tries a formula on a pool that has autoscaling on, and changes nothing."""
     DeletePool: _grpc.UnaryUnaryMultiCallable[_pool_service_pb2.DeletePoolRequest, _pool_service_pb2.DeletePoolResponse]
     """Starts to delete a pool with its nodes and their files. Running tasks go back to their jobs' queues."""
 
@@ -61,6 +79,24 @@ class PoolServiceAsyncStub(PoolServiceStub):
     """Starts a change in the number of nodes. The pool must be steady, with autoscaling off. A resize that
     fails later shows in `CloudPool.resize_errors`.
     """
+    PoolExists: _aio.UnaryUnaryMultiCallable[_pool_service_pb2.PoolExistsRequest, _pool_service_pb2.PoolExistsResponse]  # type: ignore[assignment]
+    """Tells whether a pool exists, without reading it."""
+    UpdatePool: _aio.UnaryUnaryMultiCallable[_pool_service_pb2.UpdatePoolRequest, _pool_service_pb2.UpdatePoolResponse]  # type: ignore[assignment]
+    """Changes some of a pool's settings and leaves the rest."""
+    ReplacePoolProperties: _aio.UnaryUnaryMultiCallable[_pool_service_pb2.ReplacePoolPropertiesRequest, _pool_service_pb2.ReplacePoolPropertiesResponse]  # type: ignore[assignment]
+    """Sets a pool's start task, packages and metadata together. It is the one way to remove a start task."""
+    StopPoolResize: _aio.UnaryUnaryMultiCallable[_pool_service_pb2.StopPoolResizeRequest, _pool_service_pb2.StopPoolResizeResponse]  # type: ignore[assignment]
+    """Stops a resize where it is. Nodes that have come or gone stay so."""
+    RemoveNodes: _aio.UnaryUnaryMultiCallable[_pool_service_pb2.RemoveNodesRequest, _pool_service_pb2.RemoveNodesResponse]  # type: ignore[assignment]
+    """Starts to take named nodes out of a steady pool, and lowers its targets to match."""
+    EnablePoolAutoScale: _aio.UnaryUnaryMultiCallable[_pool_service_pb2.EnablePoolAutoScaleRequest, _pool_service_pb2.EnablePoolAutoScaleResponse]  # type: ignore[assignment]
+    """Turns autoscaling on, or changes its formula or interval. Batch allows one such call per pool in 30
+    seconds, and none during a resize.
+    """
+    DisablePoolAutoScale: _aio.UnaryUnaryMultiCallable[_pool_service_pb2.DisablePoolAutoScaleRequest, _pool_service_pb2.DisablePoolAutoScaleResponse]  # type: ignore[assignment]
+    """Turns autoscaling off. The pool keeps its size."""
+    EvaluatePoolAutoScale: _aio.UnaryUnaryMultiCallable[_pool_service_pb2.EvaluatePoolAutoScaleRequest, _pool_service_pb2.EvaluatePoolAutoScaleResponse]  # type: ignore[assignment]
+    """Tries a formula on a pool that has autoscaling on, and changes nothing."""
     DeletePool: _aio.UnaryUnaryMultiCallable[_pool_service_pb2.DeletePoolRequest, _pool_service_pb2.DeletePoolResponse]  # type: ignore[assignment]
     """Starts to delete a pool with its nodes and their files. Running tasks go back to their jobs' queues."""
 
@@ -100,6 +136,72 @@ class PoolServiceServicer(metaclass=_abc_1.ABCMeta):
         """Starts a change in the number of nodes. The pool must be steady, with autoscaling off. A resize that
         fails later shows in `CloudPool.resize_errors`.
         """
+
+    @_abc_1.abstractmethod
+    def PoolExists(
+        self,
+        request: _pool_service_pb2.PoolExistsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_pool_service_pb2.PoolExistsResponse, _abc.Awaitable[_pool_service_pb2.PoolExistsResponse]]:
+        """Tells whether a pool exists, without reading it."""
+
+    @_abc_1.abstractmethod
+    def UpdatePool(
+        self,
+        request: _pool_service_pb2.UpdatePoolRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_pool_service_pb2.UpdatePoolResponse, _abc.Awaitable[_pool_service_pb2.UpdatePoolResponse]]:
+        """Changes some of a pool's settings and leaves the rest."""
+
+    @_abc_1.abstractmethod
+    def ReplacePoolProperties(
+        self,
+        request: _pool_service_pb2.ReplacePoolPropertiesRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_pool_service_pb2.ReplacePoolPropertiesResponse, _abc.Awaitable[_pool_service_pb2.ReplacePoolPropertiesResponse]]:
+        """Sets a pool's start task, packages and metadata together. It is the one way to remove a start task."""
+
+    @_abc_1.abstractmethod
+    def StopPoolResize(
+        self,
+        request: _pool_service_pb2.StopPoolResizeRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_pool_service_pb2.StopPoolResizeResponse, _abc.Awaitable[_pool_service_pb2.StopPoolResizeResponse]]:
+        """Stops a resize where it is. Nodes that have come or gone stay so."""
+
+    @_abc_1.abstractmethod
+    def RemoveNodes(
+        self,
+        request: _pool_service_pb2.RemoveNodesRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_pool_service_pb2.RemoveNodesResponse, _abc.Awaitable[_pool_service_pb2.RemoveNodesResponse]]:
+        """Starts to take named nodes out of a steady pool, and lowers its targets to match."""
+
+    @_abc_1.abstractmethod
+    def EnablePoolAutoScale(
+        self,
+        request: _pool_service_pb2.EnablePoolAutoScaleRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_pool_service_pb2.EnablePoolAutoScaleResponse, _abc.Awaitable[_pool_service_pb2.EnablePoolAutoScaleResponse]]:
+        """Turns autoscaling on, or changes its formula or interval. Batch allows one such call per pool in 30
+        seconds, and none during a resize.
+        """
+
+    @_abc_1.abstractmethod
+    def DisablePoolAutoScale(
+        self,
+        request: _pool_service_pb2.DisablePoolAutoScaleRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_pool_service_pb2.DisablePoolAutoScaleResponse, _abc.Awaitable[_pool_service_pb2.DisablePoolAutoScaleResponse]]:
+        """Turns autoscaling off. The pool keeps its size."""
+
+    @_abc_1.abstractmethod
+    def EvaluatePoolAutoScale(
+        self,
+        request: _pool_service_pb2.EvaluatePoolAutoScaleRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_pool_service_pb2.EvaluatePoolAutoScaleResponse, _abc.Awaitable[_pool_service_pb2.EvaluatePoolAutoScaleResponse]]:
+        """Tries a formula on a pool that has autoscaling on, and changes nothing."""
 
     @_abc_1.abstractmethod
     def DeletePool(

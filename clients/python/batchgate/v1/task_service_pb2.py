@@ -24,11 +24,14 @@ _sym_db = _symbol_database.Default()
 
 from batchgate.v1 import options_pb2 as batchgate_dot_v1_dot_options__pb2
 from batchgate.v1 import precondition_pb2 as batchgate_dot_v1_dot_precondition__pb2
+from batchgate.v1 import special_task_status_pb2 as batchgate_dot_v1_dot_special__task__status__pb2
 from batchgate.v1 import task_pb2 as batchgate_dot_v1_dot_task__pb2
+from batchgate.v1 import task_result_pb2 as batchgate_dot_v1_dot_task__result__pb2
+from batchgate.v1 import update_pb2 as batchgate_dot_v1_dot_update__pb2
 from google.protobuf import field_mask_pb2 as google_dot_protobuf_dot_field__mask__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1f\x62\x61tchgate/v1/task_service.proto\x12\x0c\x62\x61tchgate.v1\x1a\x1a\x62\x61tchgate/v1/options.proto\x1a\x1f\x62\x61tchgate/v1/precondition.proto\x1a\x17\x62\x61tchgate/v1/task.proto\x1a google/protobuf/field_mask.proto\"c\n\x11\x43reateTaskRequest\x12\x0f\n\x07\x61\x63\x63ount\x18\x01 \x01(\t\x12\x0e\n\x06job_id\x18\x02 \x01(\t\x12-\n\x04task\x18\x03 \x01(\x0b\x32\x17.batchgate.v1.CloudTaskB\x06\x9a\x98&\x02\x10\x01\"\"\n\x12\x43reateTaskResponse\x12\x0c\n\x04\x65tag\x18\x01 \x01(\t\"\xba\x01\n\x0eGetTaskRequest\x12\x0f\n\x07\x61\x63\x63ount\x18\x01 \x01(\t\x12\x0e\n\x06job_id\x18\x02 \x01(\t\x12\x0f\n\x07task_id\x18\x03 \x01(\t\x12-\n\tread_mask\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.FieldMask\x12\x15\n\rinclude_stats\x18\x05 \x01(\x08\x12\x30\n\x0cprecondition\x18\x06 \x01(\x0b\x32\x1a.batchgate.v1.Precondition\"\\\n\x0fGetTaskResponse\x12%\n\x04task\x18\x01 \x01(\x0b\x32\x17.batchgate.v1.CloudTask\x12\x0c\n\x04\x65tag\x18\x02 \x01(\t\x12\x14\n\x0cnot_modified\x18\x03 \x01(\x08\"\xb0\x01\n\x10ListTasksRequest\x12\x0f\n\x07\x61\x63\x63ount\x18\x01 \x01(\t\x12\x0e\n\x06job_id\x18\x02 \x01(\t\x12\x0e\n\x06\x66ilter\x18\x03 \x01(\t\x12-\n\tread_mask\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.FieldMask\x12\x15\n\rinclude_stats\x18\x05 \x01(\x08\x12\x11\n\tpage_size\x18\x06 \x01(\x05\x12\x12\n\npage_token\x18\x07 \x01(\t\"T\n\x11ListTasksResponse\x12&\n\x05tasks\x18\x01 \x03(\x0b\x32\x17.batchgate.v1.CloudTask\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t2\xf5\x02\n\x0bTaskService\x12w\n\nCreateTask\x12\x1f.batchgate.v1.CreateTaskRequest\x1a .batchgate.v1.CreateTaskResponse\"&\xaa\x98&\"\n\x04POST\x12\x14/jobs/{job_id}/tasks\x1a\x04task\x12w\n\x07GetTask\x12\x1c.batchgate.v1.GetTaskRequest\x1a\x1d.batchgate.v1.GetTaskResponse\"/\xaa\x98&+\n\x03GET\x12\x1e/jobs/{job_id}/tasks/{task_id}\"\x04task\x12t\n\tListTasks\x12\x1e.batchgate.v1.ListTasksRequest\x1a\x1f.batchgate.v1.ListTasksResponse\"&\xaa\x98&\"\n\x03GET\x12\x14/jobs/{job_id}/tasks\"\x05tasksB\x11P\x01\xaa\x02\x0c\x42\x61tchgate.V1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1f\x62\x61tchgate/v1/task_service.proto\x12\x0c\x62\x61tchgate.v1\x1a\x1a\x62\x61tchgate/v1/options.proto\x1a\x1f\x62\x61tchgate/v1/precondition.proto\x1a&batchgate/v1/special_task_status.proto\x1a\x17\x62\x61tchgate/v1/task.proto\x1a\x1e\x62\x61tchgate/v1/task_result.proto\x1a\x19\x62\x61tchgate/v1/update.proto\x1a google/protobuf/field_mask.proto\"c\n\x11\x43reateTaskRequest\x12\x0f\n\x07\x61\x63\x63ount\x18\x01 \x01(\t\x12\x0e\n\x06job_id\x18\x02 \x01(\t\x12-\n\x04task\x18\x03 \x01(\x0b\x32\x17.batchgate.v1.CloudTaskB\x06\x9a\x98&\x02\x10\x01\"\"\n\x12\x43reateTaskResponse\x12\x0c\n\x04\x65tag\x18\x01 \x01(\t\"u\n\x1b\x43reateTaskCollectionRequest\x12\x0f\n\x07\x61\x63\x63ount\x18\x01 \x01(\t\x12\x0e\n\x06job_id\x18\x02 \x01(\t\x12\x35\n\x05tasks\x18\x03 \x03(\x0b\x32\x17.batchgate.v1.CloudTaskB\r\x9a\x98&\t\n\x05value\x10\x01\"Y\n\x1c\x43reateTaskCollectionResponse\x12\x39\n\x07results\x18\x01 \x03(\x0b\x32\x1b.batchgate.v1.TaskAddResultB\x0b\x9a\x98&\x07\n\x05value\"\xba\x01\n\x0eGetTaskRequest\x12\x0f\n\x07\x61\x63\x63ount\x18\x01 \x01(\t\x12\x0e\n\x06job_id\x18\x02 \x01(\t\x12\x0f\n\x07task_id\x18\x03 \x01(\t\x12-\n\tread_mask\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.FieldMask\x12\x15\n\rinclude_stats\x18\x05 \x01(\x08\x12\x30\n\x0cprecondition\x18\x06 \x01(\x0b\x32\x1a.batchgate.v1.Precondition\"\\\n\x0fGetTaskResponse\x12%\n\x04task\x18\x01 \x01(\x0b\x32\x17.batchgate.v1.CloudTask\x12\x0c\n\x04\x65tag\x18\x02 \x01(\t\x12\x14\n\x0cnot_modified\x18\x03 \x01(\x08\"\xb0\x01\n\x10ListTasksRequest\x12\x0f\n\x07\x61\x63\x63ount\x18\x01 \x01(\t\x12\x0e\n\x06job_id\x18\x02 \x01(\t\x12\x0e\n\x06\x66ilter\x18\x03 \x01(\t\x12-\n\tread_mask\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.FieldMask\x12\x15\n\rinclude_stats\x18\x05 \x01(\x08\x12\x11\n\tpage_size\x18\x06 \x01(\x05\x12\x12\n\npage_token\x18\x07 \x01(\t\"T\n\x11ListTasksResponse\x12&\n\x05tasks\x18\x01 \x03(\x0b\x32\x17.batchgate.v1.CloudTask\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"\x8a\x01\n\x13ListSubtasksRequest\x12\x0f\n\x07\x61\x63\x63ount\x18\x01 \x01(\t\x12\x0e\n\x06job_id\x18\x02 \x01(\t\x12\x0f\n\x07task_id\x18\x03 \x01(\t\x12-\n\tread_mask\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.FieldMask\x12\x12\n\npage_token\x18\x05 \x01(\t\"c\n\x14ListSubtasksResponse\x12\x32\n\x08subtasks\x18\x01 \x03(\x0b\x32 .batchgate.v1.SubtaskInformation\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"\xb1\x01\n\x12ReplaceTaskRequest\x12\x0f\n\x07\x61\x63\x63ount\x18\x01 \x01(\t\x12\x0e\n\x06job_id\x18\x02 \x01(\t\x12\x0f\n\x07task_id\x18\x03 \x01(\t\x12\x37\n\x04task\x18\x04 \x01(\x0b\x32!.batchgate.v1.TaskUpdateParameterB\x06\x9a\x98&\x02\x10\x01\x12\x30\n\x0cprecondition\x18\x05 \x01(\x0b\x32\x1a.batchgate.v1.Precondition\"#\n\x13ReplaceTaskResponse\x12\x0c\n\x04\x65tag\x18\x01 \x01(\t\"z\n\x14TerminateTaskRequest\x12\x0f\n\x07\x61\x63\x63ount\x18\x01 \x01(\t\x12\x0e\n\x06job_id\x18\x02 \x01(\t\x12\x0f\n\x07task_id\x18\x03 \x01(\t\x12\x30\n\x0cprecondition\x18\x04 \x01(\x0b\x32\x1a.batchgate.v1.Precondition\"%\n\x15TerminateTaskResponse\x12\x0c\n\x04\x65tag\x18\x01 \x01(\t\"{\n\x15ReactivateTaskRequest\x12\x0f\n\x07\x61\x63\x63ount\x18\x01 \x01(\t\x12\x0e\n\x06job_id\x18\x02 \x01(\t\x12\x0f\n\x07task_id\x18\x03 \x01(\t\x12\x30\n\x0cprecondition\x18\x04 \x01(\x0b\x32\x1a.batchgate.v1.Precondition\"&\n\x16ReactivateTaskResponse\x12\x0c\n\x04\x65tag\x18\x01 \x01(\t\"w\n\x11\x44\x65leteTaskRequest\x12\x0f\n\x07\x61\x63\x63ount\x18\x01 \x01(\t\x12\x0e\n\x06job_id\x18\x02 \x01(\t\x12\x0f\n\x07task_id\x18\x03 \x01(\t\x12\x30\n\x0cprecondition\x18\x04 \x01(\x0b\x32\x1a.batchgate.v1.Precondition\"\x14\n\x12\x44\x65leteTaskResponse2\xde\t\n\x0bTaskService\x12w\n\nCreateTask\x12\x1f.batchgate.v1.CreateTaskRequest\x1a .batchgate.v1.CreateTaskResponse\"&\xaa\x98&\"\n\x04POST\x12\x14/jobs/{job_id}/tasks\x1a\x04task\x12\xa1\x01\n\x14\x43reateTaskCollection\x12).batchgate.v1.CreateTaskCollectionRequest\x1a*.batchgate.v1.CreateTaskCollectionResponse\"2\xaa\x98&.\n\x04POST\x12 /jobs/{job_id}/addtaskcollection\x1a\x01*\"\x01*\x12w\n\x07GetTask\x12\x1c.batchgate.v1.GetTaskRequest\x1a\x1d.batchgate.v1.GetTaskResponse\"/\xaa\x98&+\n\x03GET\x12\x1e/jobs/{job_id}/tasks/{task_id}\"\x04task\x12t\n\tListTasks\x12\x1e.batchgate.v1.ListTasksRequest\x1a\x1f.batchgate.v1.ListTasksResponse\"&\xaa\x98&\"\n\x03GET\x12\x14/jobs/{job_id}/tasks\"\x05tasks\x12\x97\x01\n\x0cListSubtasks\x12!.batchgate.v1.ListSubtasksRequest\x1a\".batchgate.v1.ListSubtasksResponse\"@\xaa\x98&<\n\x03GET\x12+/jobs/{job_id}/tasks/{task_id}/subtasksinfo\"\x08subtasks\x12\x83\x01\n\x0bReplaceTask\x12 .batchgate.v1.ReplaceTaskRequest\x1a!.batchgate.v1.ReplaceTaskResponse\"/\xaa\x98&+\n\x03PUT\x12\x1e/jobs/{job_id}/tasks/{task_id}\x1a\x04task\x12\x8e\x01\n\rTerminateTask\x12\".batchgate.v1.TerminateTaskRequest\x1a#.batchgate.v1.TerminateTaskResponse\"4\xaa\x98&0\n\x04POST\x12(/jobs/{job_id}/tasks/{task_id}/terminate\x12\x92\x01\n\x0eReactivateTask\x12#.batchgate.v1.ReactivateTaskRequest\x1a$.batchgate.v1.ReactivateTaskResponse\"5\xaa\x98&1\n\x04POST\x12)/jobs/{job_id}/tasks/{task_id}/reactivate\x12}\n\nDeleteTask\x12\x1f.batchgate.v1.DeleteTaskRequest\x1a .batchgate.v1.DeleteTaskResponse\",\xaa\x98&(\n\x06\x44\x45LETE\x12\x1e/jobs/{job_id}/tasks/{task_id}B\x11P\x01\xaa\x02\x0c\x42\x61tchgate.V1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -38,24 +41,66 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['DESCRIPTOR']._serialized_options = b'P\001\252\002\014Batchgate.V1'
   _globals['_CREATETASKREQUEST'].fields_by_name['task']._loaded_options = None
   _globals['_CREATETASKREQUEST'].fields_by_name['task']._serialized_options = b'\232\230&\002\020\001'
+  _globals['_CREATETASKCOLLECTIONREQUEST'].fields_by_name['tasks']._loaded_options = None
+  _globals['_CREATETASKCOLLECTIONREQUEST'].fields_by_name['tasks']._serialized_options = b'\232\230&\t\n\005value\020\001'
+  _globals['_CREATETASKCOLLECTIONRESPONSE'].fields_by_name['results']._loaded_options = None
+  _globals['_CREATETASKCOLLECTIONRESPONSE'].fields_by_name['results']._serialized_options = b'\232\230&\007\n\005value'
+  _globals['_REPLACETASKREQUEST'].fields_by_name['task']._loaded_options = None
+  _globals['_REPLACETASKREQUEST'].fields_by_name['task']._serialized_options = b'\232\230&\002\020\001'
   _globals['_TASKSERVICE'].methods_by_name['CreateTask']._loaded_options = None
   _globals['_TASKSERVICE'].methods_by_name['CreateTask']._serialized_options = b'\252\230&\"\n\004POST\022\024/jobs/{job_id}/tasks\032\004task'
+  _globals['_TASKSERVICE'].methods_by_name['CreateTaskCollection']._loaded_options = None
+  _globals['_TASKSERVICE'].methods_by_name['CreateTaskCollection']._serialized_options = b'\252\230&.\n\004POST\022 /jobs/{job_id}/addtaskcollection\032\001*\"\001*'
   _globals['_TASKSERVICE'].methods_by_name['GetTask']._loaded_options = None
   _globals['_TASKSERVICE'].methods_by_name['GetTask']._serialized_options = b'\252\230&+\n\003GET\022\036/jobs/{job_id}/tasks/{task_id}\"\004task'
   _globals['_TASKSERVICE'].methods_by_name['ListTasks']._loaded_options = None
   _globals['_TASKSERVICE'].methods_by_name['ListTasks']._serialized_options = b'\252\230&\"\n\003GET\022\024/jobs/{job_id}/tasks\"\005tasks'
-  _globals['_CREATETASKREQUEST']._serialized_start=169
-  _globals['_CREATETASKREQUEST']._serialized_end=268
-  _globals['_CREATETASKRESPONSE']._serialized_start=270
-  _globals['_CREATETASKRESPONSE']._serialized_end=304
-  _globals['_GETTASKREQUEST']._serialized_start=307
-  _globals['_GETTASKREQUEST']._serialized_end=493
-  _globals['_GETTASKRESPONSE']._serialized_start=495
-  _globals['_GETTASKRESPONSE']._serialized_end=587
-  _globals['_LISTTASKSREQUEST']._serialized_start=590
-  _globals['_LISTTASKSREQUEST']._serialized_end=766
-  _globals['_LISTTASKSRESPONSE']._serialized_start=768
-  _globals['_LISTTASKSRESPONSE']._serialized_end=852
-  _globals['_TASKSERVICE']._serialized_start=855
-  _globals['_TASKSERVICE']._serialized_end=1228
+  _globals['_TASKSERVICE'].methods_by_name['ListSubtasks']._loaded_options = None
+  _globals['_TASKSERVICE'].methods_by_name['ListSubtasks']._serialized_options = b'\252\230&<\n\003GET\022+/jobs/{job_id}/tasks/{task_id}/subtasksinfo\"\010subtasks'
+  _globals['_TASKSERVICE'].methods_by_name['ReplaceTask']._loaded_options = None
+  _globals['_TASKSERVICE'].methods_by_name['ReplaceTask']._serialized_options = b'\252\230&+\n\003PUT\022\036/jobs/{job_id}/tasks/{task_id}\032\004task'
+  _globals['_TASKSERVICE'].methods_by_name['TerminateTask']._loaded_options = None
+  _globals['_TASKSERVICE'].methods_by_name['TerminateTask']._serialized_options = b'\252\230&0\n\004POST\022(/jobs/{job_id}/tasks/{task_id}/terminate'
+  _globals['_TASKSERVICE'].methods_by_name['ReactivateTask']._loaded_options = None
+  _globals['_TASKSERVICE'].methods_by_name['ReactivateTask']._serialized_options = b'\252\230&1\n\004POST\022)/jobs/{job_id}/tasks/{task_id}/reactivate'
+  _globals['_TASKSERVICE'].methods_by_name['DeleteTask']._loaded_options = None
+  _globals['_TASKSERVICE'].methods_by_name['DeleteTask']._serialized_options = b'\252\230&(\n\006DELETE\022\036/jobs/{job_id}/tasks/{task_id}'
+  _globals['_CREATETASKREQUEST']._serialized_start=268
+  _globals['_CREATETASKREQUEST']._serialized_end=367
+  _globals['_CREATETASKRESPONSE']._serialized_start=369
+  _globals['_CREATETASKRESPONSE']._serialized_end=403
+  _globals['_CREATETASKCOLLECTIONREQUEST']._serialized_start=405
+  _globals['_CREATETASKCOLLECTIONREQUEST']._serialized_end=522
+  _globals['_CREATETASKCOLLECTIONRESPONSE']._serialized_start=524
+  _globals['_CREATETASKCOLLECTIONRESPONSE']._serialized_end=613
+  _globals['_GETTASKREQUEST']._serialized_start=616
+  _globals['_GETTASKREQUEST']._serialized_end=802
+  _globals['_GETTASKRESPONSE']._serialized_start=804
+  _globals['_GETTASKRESPONSE']._serialized_end=896
+  _globals['_LISTTASKSREQUEST']._serialized_start=899
+  _globals['_LISTTASKSREQUEST']._serialized_end=1075
+  _globals['_LISTTASKSRESPONSE']._serialized_start=1077
+  _globals['_LISTTASKSRESPONSE']._serialized_end=1161
+  _globals['_LISTSUBTASKSREQUEST']._serialized_start=1164
+  _globals['_LISTSUBTASKSREQUEST']._serialized_end=1302
+  _globals['_LISTSUBTASKSRESPONSE']._serialized_start=1304
+  _globals['_LISTSUBTASKSRESPONSE']._serialized_end=1403
+  _globals['_REPLACETASKREQUEST']._serialized_start=1406
+  _globals['_REPLACETASKREQUEST']._serialized_end=1583
+  _globals['_REPLACETASKRESPONSE']._serialized_start=1585
+  _globals['_REPLACETASKRESPONSE']._serialized_end=1620
+  _globals['_TERMINATETASKREQUEST']._serialized_start=1622
+  _globals['_TERMINATETASKREQUEST']._serialized_end=1744
+  _globals['_TERMINATETASKRESPONSE']._serialized_start=1746
+  _globals['_TERMINATETASKRESPONSE']._serialized_end=1783
+  _globals['_REACTIVATETASKREQUEST']._serialized_start=1785
+  _globals['_REACTIVATETASKREQUEST']._serialized_end=1908
+  _globals['_REACTIVATETASKRESPONSE']._serialized_start=1910
+  _globals['_REACTIVATETASKRESPONSE']._serialized_end=1948
+  _globals['_DELETETASKREQUEST']._serialized_start=1950
+  _globals['_DELETETASKREQUEST']._serialized_end=2069
+  _globals['_DELETETASKRESPONSE']._serialized_start=2071
+  _globals['_DELETETASKRESPONSE']._serialized_end=2091
+  _globals['_TASKSERVICE']._serialized_start=2094
+  _globals['_TASKSERVICE']._serialized_end=3340
 # @@protoc_insertion_point(module_scope)

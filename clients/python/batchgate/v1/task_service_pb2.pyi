@@ -4,7 +4,10 @@ isort:skip_file
 Calls on the tasks of a job."""
 
 from batchgate.v1 import precondition_pb2 as _precondition_pb2
+from batchgate.v1 import special_task_status_pb2 as _special_task_status_pb2
 from batchgate.v1 import task_pb2 as _task_pb2
+from batchgate.v1 import task_result_pb2 as _task_result_pb2
+from batchgate.v1 import update_pb2 as _update_pb2
 from collections import abc as _abc
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import field_mask_pb2 as _field_mask_pb2
@@ -74,6 +77,62 @@ class CreateTaskResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___CreateTaskResponse: _TypeAlias = CreateTaskResponse  # noqa: Y015
+
+@_typing.final
+class CreateTaskCollectionRequest(_message.Message):
+    """The request of CreateTaskCollection."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ACCOUNT_FIELD_NUMBER: _builtins.int
+    JOB_ID_FIELD_NUMBER: _builtins.int
+    TASKS_FIELD_NUMBER: _builtins.int
+    account: _builtins.str
+    """The account's alias. Empty is the default account."""
+    job_id: _builtins.str
+    """The job, in any letter case."""
+    @_builtins.property
+    def tasks(self) -> _containers.RepeatedCompositeFieldContainer[_task_pb2.CloudTask]:
+        """The tasks to add. Their output-only fields are ignored."""
+
+    def __init__(
+        self,
+        *,
+        account: _builtins.str = ...,
+        job_id: _builtins.str = ...,
+        tasks: _abc.Iterable[_task_pb2.CloudTask] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["account", b"account", "job_id", b"job_id", "tasks", b"tasks"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___CreateTaskCollectionRequest: _TypeAlias = CreateTaskCollectionRequest  # noqa: Y015
+
+@_typing.final
+class CreateTaskCollectionResponse(_message.Message):
+    """The response of CreateTaskCollection."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    RESULTS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def results(self) -> _containers.RepeatedCompositeFieldContainer[_task_result_pb2.TaskAddResult]:
+        """One for each task, in any order."""
+
+    def __init__(
+        self,
+        *,
+        results: _abc.Iterable[_task_result_pb2.TaskAddResult] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["results", b"results"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___CreateTaskCollectionResponse: _TypeAlias = CreateTaskCollectionResponse  # noqa: Y015
 
 @_typing.final
 class GetTaskRequest(_message.Message):
@@ -228,3 +287,304 @@ class ListTasksResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___ListTasksResponse: _TypeAlias = ListTasksResponse  # noqa: Y015
+
+@_typing.final
+class ListSubtasksRequest(_message.Message):
+    """The request of ListSubtasks."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ACCOUNT_FIELD_NUMBER: _builtins.int
+    JOB_ID_FIELD_NUMBER: _builtins.int
+    TASK_ID_FIELD_NUMBER: _builtins.int
+    READ_MASK_FIELD_NUMBER: _builtins.int
+    PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    account: _builtins.str
+    """The account's alias. Empty is the default account."""
+    job_id: _builtins.str
+    """The job, in any letter case."""
+    task_id: _builtins.str
+    """The task, in any letter case."""
+    page_token: _builtins.str
+    """The last response's `next_page_token`. Nothing else may differ from that request."""
+    @_builtins.property
+    def read_mask(self) -> _field_mask_pb2.FieldMask:
+        """The top-level fields to return, beside `id`. Empty means all."""
+
+    def __init__(
+        self,
+        *,
+        account: _builtins.str = ...,
+        job_id: _builtins.str = ...,
+        task_id: _builtins.str = ...,
+        read_mask: _field_mask_pb2.FieldMask | None = ...,
+        page_token: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["read_mask", b"read_mask"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["account", b"account", "job_id", b"job_id", "page_token", b"page_token", "read_mask", b"read_mask", "task_id", b"task_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ListSubtasksRequest: _TypeAlias = ListSubtasksRequest  # noqa: Y015
+
+@_typing.final
+class ListSubtasksResponse(_message.Message):
+    """The response of ListSubtasks."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SUBTASKS_FIELD_NUMBER: _builtins.int
+    NEXT_PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    next_page_token: _builtins.str
+    """Where the list goes on. Only an empty token ends it: a page may be short, or empty."""
+    @_builtins.property
+    def subtasks(self) -> _containers.RepeatedCompositeFieldContainer[_special_task_status_pb2.SubtaskInformation]:
+        """One page of the list."""
+
+    def __init__(
+        self,
+        *,
+        subtasks: _abc.Iterable[_special_task_status_pb2.SubtaskInformation] | None = ...,
+        next_page_token: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["next_page_token", b"next_page_token", "subtasks", b"subtasks"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ListSubtasksResponse: _TypeAlias = ListSubtasksResponse  # noqa: Y015
+
+@_typing.final
+class ReplaceTaskRequest(_message.Message):
+    """The request of ReplaceTask."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ACCOUNT_FIELD_NUMBER: _builtins.int
+    JOB_ID_FIELD_NUMBER: _builtins.int
+    TASK_ID_FIELD_NUMBER: _builtins.int
+    TASK_FIELD_NUMBER: _builtins.int
+    PRECONDITION_FIELD_NUMBER: _builtins.int
+    account: _builtins.str
+    """The account's alias. Empty is the default account."""
+    job_id: _builtins.str
+    """The job, in any letter case."""
+    task_id: _builtins.str
+    """The task, in any letter case."""
+    @_builtins.property
+    def task(self) -> _update_pb2.TaskUpdateParameter:
+        """The new values. Those left out are reset."""
+
+    @_builtins.property
+    def precondition(self) -> _precondition_pb2.Precondition:
+        """What must hold for Batch to go ahead."""
+
+    def __init__(
+        self,
+        *,
+        account: _builtins.str = ...,
+        job_id: _builtins.str = ...,
+        task_id: _builtins.str = ...,
+        task: _update_pb2.TaskUpdateParameter | None = ...,
+        precondition: _precondition_pb2.Precondition | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["precondition", b"precondition", "task", b"task"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["account", b"account", "job_id", b"job_id", "precondition", b"precondition", "task", b"task", "task_id", b"task_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ReplaceTaskRequest: _TypeAlias = ReplaceTaskRequest  # noqa: Y015
+
+@_typing.final
+class ReplaceTaskResponse(_message.Message):
+    """The response of ReplaceTask."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ETAG_FIELD_NUMBER: _builtins.int
+    etag: _builtins.str
+    """The task's version after this call, for `Precondition.if_match`."""
+    def __init__(
+        self,
+        *,
+        etag: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["etag", b"etag"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ReplaceTaskResponse: _TypeAlias = ReplaceTaskResponse  # noqa: Y015
+
+@_typing.final
+class TerminateTaskRequest(_message.Message):
+    """The request of TerminateTask."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ACCOUNT_FIELD_NUMBER: _builtins.int
+    JOB_ID_FIELD_NUMBER: _builtins.int
+    TASK_ID_FIELD_NUMBER: _builtins.int
+    PRECONDITION_FIELD_NUMBER: _builtins.int
+    account: _builtins.str
+    """The account's alias. Empty is the default account."""
+    job_id: _builtins.str
+    """The job, in any letter case."""
+    task_id: _builtins.str
+    """The task, in any letter case."""
+    @_builtins.property
+    def precondition(self) -> _precondition_pb2.Precondition:
+        """What must hold for Batch to go ahead."""
+
+    def __init__(
+        self,
+        *,
+        account: _builtins.str = ...,
+        job_id: _builtins.str = ...,
+        task_id: _builtins.str = ...,
+        precondition: _precondition_pb2.Precondition | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["precondition", b"precondition"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["account", b"account", "job_id", b"job_id", "precondition", b"precondition", "task_id", b"task_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___TerminateTaskRequest: _TypeAlias = TerminateTaskRequest  # noqa: Y015
+
+@_typing.final
+class TerminateTaskResponse(_message.Message):
+    """The response of TerminateTask."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ETAG_FIELD_NUMBER: _builtins.int
+    etag: _builtins.str
+    """The task's version after this call, for `Precondition.if_match`."""
+    def __init__(
+        self,
+        *,
+        etag: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["etag", b"etag"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___TerminateTaskResponse: _TypeAlias = TerminateTaskResponse  # noqa: Y015
+
+@_typing.final
+class ReactivateTaskRequest(_message.Message):
+    """The request of ReactivateTask."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ACCOUNT_FIELD_NUMBER: _builtins.int
+    JOB_ID_FIELD_NUMBER: _builtins.int
+    TASK_ID_FIELD_NUMBER: _builtins.int
+    PRECONDITION_FIELD_NUMBER: _builtins.int
+    account: _builtins.str
+    """The account's alias. Empty is the default account."""
+    job_id: _builtins.str
+    """The job, in any letter case."""
+    task_id: _builtins.str
+    """The task, in any letter case."""
+    @_builtins.property
+    def precondition(self) -> _precondition_pb2.Precondition:
+        """What must hold for Batch to go ahead."""
+
+    def __init__(
+        self,
+        *,
+        account: _builtins.str = ...,
+        job_id: _builtins.str = ...,
+        task_id: _builtins.str = ...,
+        precondition: _precondition_pb2.Precondition | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["precondition", b"precondition"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["account", b"account", "job_id", b"job_id", "precondition", b"precondition", "task_id", b"task_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ReactivateTaskRequest: _TypeAlias = ReactivateTaskRequest  # noqa: Y015
+
+@_typing.final
+class ReactivateTaskResponse(_message.Message):
+    """The response of ReactivateTask."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ETAG_FIELD_NUMBER: _builtins.int
+    etag: _builtins.str
+    """The task's version after this call, for `Precondition.if_match`."""
+    def __init__(
+        self,
+        *,
+        etag: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["etag", b"etag"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ReactivateTaskResponse: _TypeAlias = ReactivateTaskResponse  # noqa: Y015
+
+@_typing.final
+class DeleteTaskRequest(_message.Message):
+    """The request of DeleteTask."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ACCOUNT_FIELD_NUMBER: _builtins.int
+    JOB_ID_FIELD_NUMBER: _builtins.int
+    TASK_ID_FIELD_NUMBER: _builtins.int
+    PRECONDITION_FIELD_NUMBER: _builtins.int
+    account: _builtins.str
+    """The account's alias. Empty is the default account."""
+    job_id: _builtins.str
+    """The job, in any letter case."""
+    task_id: _builtins.str
+    """The task, in any letter case."""
+    @_builtins.property
+    def precondition(self) -> _precondition_pb2.Precondition:
+        """What must hold for Batch to go ahead."""
+
+    def __init__(
+        self,
+        *,
+        account: _builtins.str = ...,
+        job_id: _builtins.str = ...,
+        task_id: _builtins.str = ...,
+        precondition: _precondition_pb2.Precondition | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["precondition", b"precondition"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["account", b"account", "job_id", b"job_id", "precondition", b"precondition", "task_id", b"task_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___DeleteTaskRequest: _TypeAlias = DeleteTaskRequest  # noqa: Y015
+
+@_typing.final
+class DeleteTaskResponse(_message.Message):
+    """The response of DeleteTask."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___DeleteTaskResponse: _TypeAlias = DeleteTaskResponse  # noqa: Y015

@@ -40,6 +40,11 @@ class TaskServiceStub:
                 request_serializer=batchgate_dot_v1_dot_task__service__pb2.CreateTaskRequest.SerializeToString,
                 response_deserializer=batchgate_dot_v1_dot_task__service__pb2.CreateTaskResponse.FromString,
                 _registered_method=True)
+        self.CreateTaskCollection = channel.unary_unary(
+                '/batchgate.v1.TaskService/CreateTaskCollection',
+                request_serializer=batchgate_dot_v1_dot_task__service__pb2.CreateTaskCollectionRequest.SerializeToString,
+                response_deserializer=batchgate_dot_v1_dot_task__service__pb2.CreateTaskCollectionResponse.FromString,
+                _registered_method=True)
         self.GetTask = channel.unary_unary(
                 '/batchgate.v1.TaskService/GetTask',
                 request_serializer=batchgate_dot_v1_dot_task__service__pb2.GetTaskRequest.SerializeToString,
@@ -50,6 +55,31 @@ class TaskServiceStub:
                 request_serializer=batchgate_dot_v1_dot_task__service__pb2.ListTasksRequest.SerializeToString,
                 response_deserializer=batchgate_dot_v1_dot_task__service__pb2.ListTasksResponse.FromString,
                 _registered_method=True)
+        self.ListSubtasks = channel.unary_unary(
+                '/batchgate.v1.TaskService/ListSubtasks',
+                request_serializer=batchgate_dot_v1_dot_task__service__pb2.ListSubtasksRequest.SerializeToString,
+                response_deserializer=batchgate_dot_v1_dot_task__service__pb2.ListSubtasksResponse.FromString,
+                _registered_method=True)
+        self.ReplaceTask = channel.unary_unary(
+                '/batchgate.v1.TaskService/ReplaceTask',
+                request_serializer=batchgate_dot_v1_dot_task__service__pb2.ReplaceTaskRequest.SerializeToString,
+                response_deserializer=batchgate_dot_v1_dot_task__service__pb2.ReplaceTaskResponse.FromString,
+                _registered_method=True)
+        self.TerminateTask = channel.unary_unary(
+                '/batchgate.v1.TaskService/TerminateTask',
+                request_serializer=batchgate_dot_v1_dot_task__service__pb2.TerminateTaskRequest.SerializeToString,
+                response_deserializer=batchgate_dot_v1_dot_task__service__pb2.TerminateTaskResponse.FromString,
+                _registered_method=True)
+        self.ReactivateTask = channel.unary_unary(
+                '/batchgate.v1.TaskService/ReactivateTask',
+                request_serializer=batchgate_dot_v1_dot_task__service__pb2.ReactivateTaskRequest.SerializeToString,
+                response_deserializer=batchgate_dot_v1_dot_task__service__pb2.ReactivateTaskResponse.FromString,
+                _registered_method=True)
+        self.DeleteTask = channel.unary_unary(
+                '/batchgate.v1.TaskService/DeleteTask',
+                request_serializer=batchgate_dot_v1_dot_task__service__pb2.DeleteTaskRequest.SerializeToString,
+                response_deserializer=batchgate_dot_v1_dot_task__service__pb2.DeleteTaskResponse.FromString,
+                _registered_method=True)
 
 
 class TaskServiceServicer:
@@ -58,6 +88,13 @@ class TaskServiceServicer:
 
     def CreateTask(self, request, context):
         """Adds one task to a job.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def CreateTaskCollection(self, request, context):
+        """Adds up to 100 tasks, of under 1 MB in all. The call can succeed while some tasks fail: read each result.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -78,6 +115,41 @@ class TaskServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ListSubtasks(self, request, context):
+        """Lists the subtasks of a multi-instance task. Any other task has none.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ReplaceTask(self, request, context):
+        """Sets a task's constraints, which are all that can change.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def TerminateTask(self, request, context):
+        """Ends a task that has not completed, as a failure.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ReactivateTask(self, request, context):
+        """Queues a failed task again, with its retry count back at zero. Its job must not have completed.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def DeleteTask(self, request, context):
+        """Deletes a task and its files, and stops it if it is running.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_TaskServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -85,6 +157,11 @@ def add_TaskServiceServicer_to_server(servicer, server):
                     servicer.CreateTask,
                     request_deserializer=batchgate_dot_v1_dot_task__service__pb2.CreateTaskRequest.FromString,
                     response_serializer=batchgate_dot_v1_dot_task__service__pb2.CreateTaskResponse.SerializeToString,
+            ),
+            'CreateTaskCollection': grpc.unary_unary_rpc_method_handler(
+                    servicer.CreateTaskCollection,
+                    request_deserializer=batchgate_dot_v1_dot_task__service__pb2.CreateTaskCollectionRequest.FromString,
+                    response_serializer=batchgate_dot_v1_dot_task__service__pb2.CreateTaskCollectionResponse.SerializeToString,
             ),
             'GetTask': grpc.unary_unary_rpc_method_handler(
                     servicer.GetTask,
@@ -95,6 +172,31 @@ def add_TaskServiceServicer_to_server(servicer, server):
                     servicer.ListTasks,
                     request_deserializer=batchgate_dot_v1_dot_task__service__pb2.ListTasksRequest.FromString,
                     response_serializer=batchgate_dot_v1_dot_task__service__pb2.ListTasksResponse.SerializeToString,
+            ),
+            'ListSubtasks': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListSubtasks,
+                    request_deserializer=batchgate_dot_v1_dot_task__service__pb2.ListSubtasksRequest.FromString,
+                    response_serializer=batchgate_dot_v1_dot_task__service__pb2.ListSubtasksResponse.SerializeToString,
+            ),
+            'ReplaceTask': grpc.unary_unary_rpc_method_handler(
+                    servicer.ReplaceTask,
+                    request_deserializer=batchgate_dot_v1_dot_task__service__pb2.ReplaceTaskRequest.FromString,
+                    response_serializer=batchgate_dot_v1_dot_task__service__pb2.ReplaceTaskResponse.SerializeToString,
+            ),
+            'TerminateTask': grpc.unary_unary_rpc_method_handler(
+                    servicer.TerminateTask,
+                    request_deserializer=batchgate_dot_v1_dot_task__service__pb2.TerminateTaskRequest.FromString,
+                    response_serializer=batchgate_dot_v1_dot_task__service__pb2.TerminateTaskResponse.SerializeToString,
+            ),
+            'ReactivateTask': grpc.unary_unary_rpc_method_handler(
+                    servicer.ReactivateTask,
+                    request_deserializer=batchgate_dot_v1_dot_task__service__pb2.ReactivateTaskRequest.FromString,
+                    response_serializer=batchgate_dot_v1_dot_task__service__pb2.ReactivateTaskResponse.SerializeToString,
+            ),
+            'DeleteTask': grpc.unary_unary_rpc_method_handler(
+                    servicer.DeleteTask,
+                    request_deserializer=batchgate_dot_v1_dot_task__service__pb2.DeleteTaskRequest.FromString,
+                    response_serializer=batchgate_dot_v1_dot_task__service__pb2.DeleteTaskResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -125,6 +227,33 @@ class TaskService:
             '/batchgate.v1.TaskService/CreateTask',
             batchgate_dot_v1_dot_task__service__pb2.CreateTaskRequest.SerializeToString,
             batchgate_dot_v1_dot_task__service__pb2.CreateTaskResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def CreateTaskCollection(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/batchgate.v1.TaskService/CreateTaskCollection',
+            batchgate_dot_v1_dot_task__service__pb2.CreateTaskCollectionRequest.SerializeToString,
+            batchgate_dot_v1_dot_task__service__pb2.CreateTaskCollectionResponse.FromString,
             options,
             channel_credentials,
             insecure,
@@ -179,6 +308,141 @@ class TaskService:
             '/batchgate.v1.TaskService/ListTasks',
             batchgate_dot_v1_dot_task__service__pb2.ListTasksRequest.SerializeToString,
             batchgate_dot_v1_dot_task__service__pb2.ListTasksResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListSubtasks(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/batchgate.v1.TaskService/ListSubtasks',
+            batchgate_dot_v1_dot_task__service__pb2.ListSubtasksRequest.SerializeToString,
+            batchgate_dot_v1_dot_task__service__pb2.ListSubtasksResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ReplaceTask(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/batchgate.v1.TaskService/ReplaceTask',
+            batchgate_dot_v1_dot_task__service__pb2.ReplaceTaskRequest.SerializeToString,
+            batchgate_dot_v1_dot_task__service__pb2.ReplaceTaskResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def TerminateTask(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/batchgate.v1.TaskService/TerminateTask',
+            batchgate_dot_v1_dot_task__service__pb2.TerminateTaskRequest.SerializeToString,
+            batchgate_dot_v1_dot_task__service__pb2.TerminateTaskResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ReactivateTask(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/batchgate.v1.TaskService/ReactivateTask',
+            batchgate_dot_v1_dot_task__service__pb2.ReactivateTaskRequest.SerializeToString,
+            batchgate_dot_v1_dot_task__service__pb2.ReactivateTaskResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def DeleteTask(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/batchgate.v1.TaskService/DeleteTask',
+            batchgate_dot_v1_dot_task__service__pb2.DeleteTaskRequest.SerializeToString,
+            batchgate_dot_v1_dot_task__service__pb2.DeleteTaskResponse.FromString,
             options,
             channel_credentials,
             insecure,

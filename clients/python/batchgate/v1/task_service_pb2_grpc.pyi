@@ -35,12 +35,24 @@ class TaskServiceStub:
     def __new__(cls, channel: _aio.Channel) -> TaskServiceAsyncStub: ...
     CreateTask: _grpc.UnaryUnaryMultiCallable[_task_service_pb2.CreateTaskRequest, _task_service_pb2.CreateTaskResponse]
     """Adds one task to a job."""
+    CreateTaskCollection: _grpc.UnaryUnaryMultiCallable[_task_service_pb2.CreateTaskCollectionRequest, _task_service_pb2.CreateTaskCollectionResponse]
+    """Adds up to 100 tasks, of under 1 MB in all. The call can succeed while some tasks fail: read each result."""
     GetTask: _grpc.UnaryUnaryMultiCallable[_task_service_pb2.GetTaskRequest, _task_service_pb2.GetTaskResponse]
     """Reads one task. Its etag does not follow its progress, so a precondition cannot tell you that it has
     finished.
     """
     ListTasks: _grpc.UnaryUnaryMultiCallable[_task_service_pb2.ListTasksRequest, _task_service_pb2.ListTasksResponse]
     """Lists a job's tasks. To follow them over time, WatchTaskStatistics costs Batch far less."""
+    ListSubtasks: _grpc.UnaryUnaryMultiCallable[_task_service_pb2.ListSubtasksRequest, _task_service_pb2.ListSubtasksResponse]
+    """Lists the subtasks of a multi-instance task. Any other task has none."""
+    ReplaceTask: _grpc.UnaryUnaryMultiCallable[_task_service_pb2.ReplaceTaskRequest, _task_service_pb2.ReplaceTaskResponse]
+    """Sets a task's constraints, which are all that can change."""
+    TerminateTask: _grpc.UnaryUnaryMultiCallable[_task_service_pb2.TerminateTaskRequest, _task_service_pb2.TerminateTaskResponse]
+    """Ends a task that has not completed, as a failure."""
+    ReactivateTask: _grpc.UnaryUnaryMultiCallable[_task_service_pb2.ReactivateTaskRequest, _task_service_pb2.ReactivateTaskResponse]
+    """Queues a failed task again, with its retry count back at zero. Its job must not have completed."""
+    DeleteTask: _grpc.UnaryUnaryMultiCallable[_task_service_pb2.DeleteTaskRequest, _task_service_pb2.DeleteTaskResponse]
+    """Deletes a task and its files, and stops it if it is running."""
 
 @_typing.type_check_only
 class TaskServiceAsyncStub(TaskServiceStub):
@@ -49,12 +61,24 @@ class TaskServiceAsyncStub(TaskServiceStub):
     def __init__(self, channel: _aio.Channel) -> None: ...
     CreateTask: _aio.UnaryUnaryMultiCallable[_task_service_pb2.CreateTaskRequest, _task_service_pb2.CreateTaskResponse]  # type: ignore[assignment]
     """Adds one task to a job."""
+    CreateTaskCollection: _aio.UnaryUnaryMultiCallable[_task_service_pb2.CreateTaskCollectionRequest, _task_service_pb2.CreateTaskCollectionResponse]  # type: ignore[assignment]
+    """Adds up to 100 tasks, of under 1 MB in all. The call can succeed while some tasks fail: read each result."""
     GetTask: _aio.UnaryUnaryMultiCallable[_task_service_pb2.GetTaskRequest, _task_service_pb2.GetTaskResponse]  # type: ignore[assignment]
     """Reads one task. Its etag does not follow its progress, so a precondition cannot tell you that it has
     finished.
     """
     ListTasks: _aio.UnaryUnaryMultiCallable[_task_service_pb2.ListTasksRequest, _task_service_pb2.ListTasksResponse]  # type: ignore[assignment]
     """Lists a job's tasks. To follow them over time, WatchTaskStatistics costs Batch far less."""
+    ListSubtasks: _aio.UnaryUnaryMultiCallable[_task_service_pb2.ListSubtasksRequest, _task_service_pb2.ListSubtasksResponse]  # type: ignore[assignment]
+    """Lists the subtasks of a multi-instance task. Any other task has none."""
+    ReplaceTask: _aio.UnaryUnaryMultiCallable[_task_service_pb2.ReplaceTaskRequest, _task_service_pb2.ReplaceTaskResponse]  # type: ignore[assignment]
+    """Sets a task's constraints, which are all that can change."""
+    TerminateTask: _aio.UnaryUnaryMultiCallable[_task_service_pb2.TerminateTaskRequest, _task_service_pb2.TerminateTaskResponse]  # type: ignore[assignment]
+    """Ends a task that has not completed, as a failure."""
+    ReactivateTask: _aio.UnaryUnaryMultiCallable[_task_service_pb2.ReactivateTaskRequest, _task_service_pb2.ReactivateTaskResponse]  # type: ignore[assignment]
+    """Queues a failed task again, with its retry count back at zero. Its job must not have completed."""
+    DeleteTask: _aio.UnaryUnaryMultiCallable[_task_service_pb2.DeleteTaskRequest, _task_service_pb2.DeleteTaskResponse]  # type: ignore[assignment]
+    """Deletes a task and its files, and stops it if it is running."""
 
 class TaskServiceServicer(metaclass=_abc_1.ABCMeta):
     """Tasks: the command lines that a job runs."""
@@ -66,6 +90,14 @@ class TaskServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_task_service_pb2.CreateTaskResponse, _abc.Awaitable[_task_service_pb2.CreateTaskResponse]]:
         """Adds one task to a job."""
+
+    @_abc_1.abstractmethod
+    def CreateTaskCollection(
+        self,
+        request: _task_service_pb2.CreateTaskCollectionRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_task_service_pb2.CreateTaskCollectionResponse, _abc.Awaitable[_task_service_pb2.CreateTaskCollectionResponse]]:
+        """Adds up to 100 tasks, of under 1 MB in all. The call can succeed while some tasks fail: read each result."""
 
     @_abc_1.abstractmethod
     def GetTask(
@@ -84,5 +116,45 @@ class TaskServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_task_service_pb2.ListTasksResponse, _abc.Awaitable[_task_service_pb2.ListTasksResponse]]:
         """Lists a job's tasks. To follow them over time, WatchTaskStatistics costs Batch far less."""
+
+    @_abc_1.abstractmethod
+    def ListSubtasks(
+        self,
+        request: _task_service_pb2.ListSubtasksRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_task_service_pb2.ListSubtasksResponse, _abc.Awaitable[_task_service_pb2.ListSubtasksResponse]]:
+        """Lists the subtasks of a multi-instance task. Any other task has none."""
+
+    @_abc_1.abstractmethod
+    def ReplaceTask(
+        self,
+        request: _task_service_pb2.ReplaceTaskRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_task_service_pb2.ReplaceTaskResponse, _abc.Awaitable[_task_service_pb2.ReplaceTaskResponse]]:
+        """Sets a task's constraints, which are all that can change."""
+
+    @_abc_1.abstractmethod
+    def TerminateTask(
+        self,
+        request: _task_service_pb2.TerminateTaskRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_task_service_pb2.TerminateTaskResponse, _abc.Awaitable[_task_service_pb2.TerminateTaskResponse]]:
+        """Ends a task that has not completed, as a failure."""
+
+    @_abc_1.abstractmethod
+    def ReactivateTask(
+        self,
+        request: _task_service_pb2.ReactivateTaskRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_task_service_pb2.ReactivateTaskResponse, _abc.Awaitable[_task_service_pb2.ReactivateTaskResponse]]:
+        """Queues a failed task again, with its retry count back at zero. Its job must not have completed."""
+
+    @_abc_1.abstractmethod
+    def DeleteTask(
+        self,
+        request: _task_service_pb2.DeleteTaskRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_task_service_pb2.DeleteTaskResponse, _abc.Awaitable[_task_service_pb2.DeleteTaskResponse]]:
+        """Deletes a task and its files, and stops it if it is running."""
 
 def add_TaskServiceServicer_to_server(servicer: TaskServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...
