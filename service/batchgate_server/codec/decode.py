@@ -1,6 +1,7 @@
 """Batch's JSON into protobuf messages."""
 
 from collections.abc import Callable
+from decimal import Decimal
 from typing import Any
 
 import msgspec
@@ -14,10 +15,21 @@ from batchgate_server.codec.names import rules, wire_name, wire_values
 Json = bytes | msgspec.Raw
 _Setter = Callable[[Any, Any], None]
 
+_MAX_STRUCT_DEPTH = 25  # A level costs three of the 100 at which a caller's protobuf parser gives up.
+
 
 def _number(kind: type) -> Callable[[Any], Any]:
     """Batch quotes some numbers, and which ones depends on the version."""
-    return lambda value: value if type(value) is kind else msgspec.convert(value, kind, strict=False)
+
+    def convert(value: Any) -> Any:
+        if type(value) is kind:
+            return value
+        number = msgspec.convert(value, kind, strict=False)
+        if kind is int and type(value) is str and Decimal(value) != number:
+            raise ValueError("rounded on its way through a float")
+        return number
+
+    return convert
 
 
 def _exactly(kind: type) -> Callable[[Any], Any]:
@@ -35,8 +47,19 @@ _SCALARS = {
 
 
 def _fill_struct(struct: Any, value: Any) -> None:
+    _check_fits_struct(_object(value), _MAX_STRUCT_DEPTH)
     struct.SetInParent()
-    struct.update(_object(value))
+    struct.update(value)
+
+
+def _check_fits_struct(value: Any, levels: int) -> None:
+    if isinstance(value, dict | list):
+        if not levels:
+            raise MalformedJsonError("", f"is nested more than {_MAX_STRUCT_DEPTH} levels deep")
+        for item in value.values() if isinstance(value, dict) else value:
+            _check_fits_struct(item, levels - 1)
+    elif isinstance(value, int) and float(value) != value:
+        raise MalformedJsonError("", "has a whole number that a double cannot hold")
 
 
 _WELL_KNOWN: dict[str, _Setter] = {
