@@ -1,14 +1,24 @@
-"""Compares Batch's JSON with a message as protobuf prints it. It uses neither the codec nor its options."""
+"""A second reading of Batch's JSON, through protobuf's own. It uses neither the codec nor its options."""
 
 import json
 import re
-from calendar import timegm
+from datetime import datetime
 from decimal import Decimal
-from time import strptime
+from functools import cache
 
 from google.protobuf.json_format import MessageToJson
 
 UNLIMITED = "P10675199DT2H48M5.4775807S"
+LONGEST = Decimal(315_576_000_000)
+
+# The fields that are not Batch's name in snake case.
+RENAMED = {"CreateTaskCollectionRequest.value": "tasks", "CreateTaskCollectionResponse.value": "results"}
+# Where an empty list means something else than no list, a flag stands for it.
+EMPTY_LIST_FLAGS = {"container_host_batch_bind_mounts": "no_host_bind_mounts"}
+
+_INSTANT = re.compile(r"([^.,]+?)(?:[.,](\d+))?(Z|[+-]\d\d:?\d\d)", re.ASCII | re.IGNORECASE)
+_DURATION = re.compile(r"(-?)P(?:(\d+)Y)?(?:(\d+)M)?(?:(\d+)D)?(?:T(?:(\d+)H)?(?:(\d+)M)?(?:([\d.]+)S)?)?")
+_UNITS = 365 * 86400, 30 * 86400, 86400, 3600, 60, 1  # Batch echoes P3Y6M4D as P1279D.
 
 
 def squash(name):
@@ -16,16 +26,40 @@ def squash(name):
 
 
 def instant(text):
-    whole, _, fraction = text.removesuffix("Z").partition(".")
-    return timegm(strptime(whole, "%Y-%m-%dT%H:%M:%S")) + Decimal(f"0.{fraction or 0}")
+    whole, fraction, zone = _INSTANT.fullmatch(text).groups()
+    return int(datetime.fromisoformat((whole + zone).upper()).timestamp()) + Decimal(f"0.{fraction or 0}")
 
 
 def seconds(text):
-    if text == UNLIMITED:
-        return Decimal(315_576_000_000)
-    sign, *parts = re.fullmatch(r"(-?)P(?:(\d+)D)?(?:T(?:(\d+)H)?(?:(\d+)M)?(?:([\d.]+)S)?)?", text).groups()
-    total = sum(Decimal(part or 0) * unit for part, unit in zip(parts, (86400, 3600, 60, 1), strict=True))
-    return -total if sign else total
+    sign, *parts = _DURATION.fullmatch(text.upper().replace(",", ".")).groups()
+    total = sum(Decimal(part or 0) * unit for part, unit in zip(parts, _UNITS, strict=True))
+    return min(total, LONGEST) * (-1 if sign else 1)
+
+
+def kind_of(field):
+    return field.message_type.name if field.message_type else None
+
+
+def is_model(field):
+    return bool(field.message_type) and field.message_type.file.package == "batchgate.v1"
+
+
+def field_for(name, descriptor):
+    name = RENAMED.get(f"{descriptor.name}.{name}", name)
+    return _fields(descriptor).get(squash(name))
+
+
+@cache
+def _fields(descriptor):
+    return {squash(field.name): field for field in descriptor.fields}
+
+
+@cache
+def value_for(word, enum):
+    prefix = enum.values[0].name.removesuffix("UNSPECIFIED")
+    return next(
+        (value for value in enum.values[1:] if squash(value.name.removeprefix(prefix)) == squash(word)), None
+    )
 
 
 class Comparison:
@@ -40,14 +74,16 @@ class Comparison:
         self._object(sent, printed, message.DESCRIPTOR)
 
     def _object(self, sent, printed, descriptor):
-        fields = {squash(field.name): field for field in descriptor.fields}
         for name, value in sent.items():
-            if "odata." in name:
+            if "odata." in name or value is None:
                 continue
-            field = fields.get(squash(name))
+            field = field_for(name, descriptor)
             if field is None:
                 self.left_out.add(f"{descriptor.name}.{name}")
+            elif value == [] and field.name in EMPTY_LIST_FLAGS:
+                assert printed.pop(EMPTY_LIST_FLAGS[field.name])
             elif field.is_repeated:
+                assert isinstance(value, list), field.full_name
                 for one, got in zip(value, printed.pop(field.name, []), strict=True):
                     self._value(one, got, field)
             else:
@@ -55,22 +91,22 @@ class Comparison:
         assert not printed, f"{descriptor.name} has values that Batch did not send"
 
     def _value(self, sent, got, field):
-        kind = field.message_type.name if field.message_type else None
-        if field.enum_type:
-            prefix = field.enum_type.values[0].name.removesuffix("UNSPECIFIED")
-            known = {squash(value.name.removeprefix(prefix)): value.name for value in field.enum_type.values}
-            if squash(sent) not in known:
-                self.left_out.add(f"{field.enum_type.name}={sent}")
-            sent = known.get(squash(sent))
-        elif kind == "Timestamp":
-            sent, got = instant(sent), instant(got)
-        elif kind == "Duration":
-            sent, got = seconds(sent), Decimal(got.removesuffix("s"))
-        elif kind and kind != "Struct":
+        if is_model(field):
             assert got is not None, f"{field.full_name} is missing"
-            return self._object(sent, got, field.message_type)
-        elif field.type == field.TYPE_INT64:
-            sent, got = int(sent), int(got)
-        assert got == sent, field.full_name
+            self._object(sent, got, field.message_type)
+            return
+        if enum := field.enum_type:
+            if not (value := value_for(sent, enum)):
+                self.left_out.add(f"{enum.name}={sent}")
+            unknown = enum.values[0].name if field.is_repeated else None
+            sent = value.name if value else unknown
+        elif kind_of(field) == "Timestamp":
+            sent, got = instant(sent), instant(got)
+        elif kind_of(field) == "Duration":
+            sent, got = seconds(sent), Decimal(got.removesuffix("s"))
+        elif field.type in (field.TYPE_INT32, field.TYPE_INT64):
+            sent, got = Decimal(str(sent)), Decimal(got)
+        elif field.type == field.TYPE_DOUBLE:
+            sent, got = repr(float(str(sent))), repr(float(got))
+        assert (got, type(got)) == (sent, type(sent)), field.full_name
         self.values += 1
-        return None
