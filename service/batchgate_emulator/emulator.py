@@ -1,63 +1,66 @@
-"""The emulator as a program sees it: a server to start, and a clock to move."""
+"""The emulator as a program sees it: a server to start and to control."""
 
 import asyncio
 import base64
-import math
 import re
-import time
-from collections import Counter
+import secrets
+from ipaddress import ip_address
 from typing import Self
 
 from aiohttp import web
 
+from . import remote
+from .clock import Clock
+from .controls import Controls
 from .demo import WARM_UP, start_demo
-from .model.account import Account
-from .model.script import Script
-from .model.timeline import Timeline
-from .rest.server import Server
-from .ticks import DAY, from_seconds
+from .model.tenant import Tenant
+from .rest.auth import Credentials
+from .rest.server import MAX_BODY, Server
 
 DEFAULT_ACCOUNT = "emulator"
 DEFAULT_KEY = base64.b64encode(b"batchgate emulator: not a secret").decode()
 
-_END_OF_TIME = 2_900_000 * DAY  # Shortly before the year 10000, which no date format can hold.
 _IDLE_CATCH_UP = 60  # Seconds. It spares the first request after a quiet week a week of events.
+_RUNNING_CATCH_UP = 0.05  # Real processes must start and be stopped though no request comes.
 _MAX_URL = 65_536
 
 
-class Emulator:
+class Emulator(Controls):
     """A Batch account on a local port. Call its methods from the event loop that runs it.
 
     Its clock starts at the real time and runs at `speed` times the real one; 0 freezes it.
-    `requests` counts what arrived, refused or not, by operation name or as "unknown".
+    With `run_tasks`, command lines run as local processes, and the key is random unless one is given.
     """
 
     def __init__(
         self,
         *,
         account: str = DEFAULT_ACCOUNT,
-        key: str = DEFAULT_KEY,
+        key: str | None = None,
         demo: bool = False,
         speed: float = 1.0,
+        run_tasks: bool = False,
     ) -> None:
         if not re.fullmatch(r"[A-Za-z0-9_.-]+", account):
             raise ValueError(f"the account name must be letters and digits, not {account!r}")
-        if not 0 <= speed < math.inf:
-            raise ValueError(f"the speed must be zero or more, not {speed}")
+        if key is None:
+            key = base64.b64encode(secrets.token_bytes(32)).decode() if run_tasks else DEFAULT_KEY
+        secret = _decode_key(key)
+        clock = Clock(speed, WARM_UP if demo else 0)
+        super().__init__(Tenant(clock.timeline, run_tasks=run_tasks), clock)
         self.account = account
-        self.key = key
-        self.requests = Counter[str]()
-        self._speed = speed
-        self._origin = time.time_ns() // 100
-        self._began = time.monotonic()
-        self._model = Account(Timeline(self._origin - (WARM_UP if demo else 0)))
-        self._server = Server(self._model, account, _decode_key(key), self._catch_up, self.requests)
+        self.key = key.strip()
+        self._model.catch_up = clock.catch_up
+        credentials = Credentials(account, secret, self._tokens)
+        self._server = Server(self._model, credentials, self._faults, self.requests, self.bytes_sent)
+        # The controls can add a token, so they are open only where the key is public anyway.
+        self._remote = remote.Remote(self, clock, self.key if run_tasks or self.key != DEFAULT_KEY else None)
         self._runner: web.AppRunner | None = None
         self._idle_timer: asyncio.TimerHandle | None = None
         self._url: str | None = None
         if demo:
             start_demo(self._model)
-        self._catch_up()
+        clock.catch_up()
 
     @property
     def url(self) -> str:
@@ -70,9 +73,12 @@ class Emulator:
         """Listen, on a free port if it is 0. Raises OSError if the address cannot be had."""
         if self._runner:
             raise RuntimeError("the emulator is already running")
-        runner = web.AppRunner(
-            self._server.application(), access_log=None, shutdown_timeout=1, max_line_size=_MAX_URL
-        )
+        if self._model.run_tasks and not _is_loopback(host):
+            raise ValueError(f"an emulator that runs tasks listens on loopback only, not on {host!r}")
+        app = web.Application(client_max_size=MAX_BODY)
+        app.router.add_route("*", remote.PATH, self._remote.serve)
+        self._server.add_routes(app)
+        runner = web.AppRunner(app, access_log=None, shutdown_timeout=1, max_line_size=_MAX_URL)
         await runner.setup()
         try:
             await web.TCPSite(runner, host, port, reuse_port=False).start()
@@ -86,12 +92,15 @@ class Emulator:
         self._keep_up()
 
     async def stop(self) -> None:
-        """Close the port. The account keeps its state for another `start`."""
+        """Close the port and end any task's process. The account keeps its state for another `start`."""
         if self._idle_timer:
             self._idle_timer.cancel()
         runner, self._runner = self._runner, None
-        if runner:
-            await runner.cleanup()
+        try:
+            if runner:
+                await runner.cleanup()
+        finally:
+            self._model.close()
 
     async def __aenter__(self) -> Self:
         await self.start()
@@ -100,36 +109,17 @@ class Emulator:
     async def __aexit__(self, *_: object) -> None:
         await self.stop()
 
-    def advance(self, seconds: float) -> None:
-        """Move the clock forward, and run all that falls due."""
-        if not (seconds >= 0 and self._model.timeline.now + from_seconds(seconds) < _END_OF_TIME):
-            raise ValueError(f"the clock cannot move by {seconds} seconds")
-        self._origin += from_seconds(seconds)
-        self._catch_up()
-
-    def script_task(
-        self, job_id: str, task_id: str, *, duration: float | None = None, exit_code: int = 0
-    ) -> None:
-        """Fix the seconds and the exit code of each run of a task, which need not exist yet.
-
-        A run in progress follows the script too, counted from its start. Without a `duration`, the command
-        line decides that part.
-        """
-        if duration is not None and not duration >= 0:
-            raise ValueError(f"the duration must be zero or more seconds, not {duration}")
-        if not -(2**31) <= exit_code < 2**31:
-            raise ValueError(f"the exit code must fit in 32 bits, unlike {exit_code}")
-        self._catch_up()
-        script = Script(None if duration is None else from_seconds(duration), exit_code)
-        self._model.script_task(job_id, task_id, script)
-
-    def _catch_up(self) -> None:
-        elapsed = from_seconds((time.monotonic() - self._began) * self._speed)
-        self._model.timeline.run_until(min(self._origin + elapsed, _END_OF_TIME))
-
     def _keep_up(self) -> None:
-        self._catch_up()
-        self._idle_timer = asyncio.get_running_loop().call_later(_IDLE_CATCH_UP, self._keep_up)
+        delay = _RUNNING_CATCH_UP if self._model.run_tasks else _IDLE_CATCH_UP
+        self._idle_timer = asyncio.get_running_loop().call_later(delay, self._keep_up)
+        self._clock.catch_up()
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return ip_address(host).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"
 
 
 def _decode_key(key: str) -> bytes:

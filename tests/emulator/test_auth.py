@@ -55,7 +55,7 @@ async def test_an_unreadable_date_is_refused(rest):
         ({}, (403, "AuthenticationFailed")),
         ({"Authorization": "SharedKey emulator"}, (400, "InvalidAuthenticationInfo")),
         ({"Authorization": "SharedKey emulator:é"}, (400, "InvalidAuthenticationInfo")),
-        ({"Authorization": "Bearer token"}, (400, "NotEmulated")),
+        ({"Authorization": "Bearer token"}, (401, "AuthenticationFailed")),
     ],
 )
 async def test_a_request_without_a_shared_key_is_refused(rest, headers, error):

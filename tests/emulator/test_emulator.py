@@ -57,12 +57,11 @@ async def test_a_frozen_clock_starts_at_the_real_time_and_moves_only_when_told(s
     assert (b - a, c - a) == (timedelta(), timedelta(seconds=1.5))
 
 
-async def test_requests_are_counted_by_operation_even_when_refused(sdk, emulator):
+async def test_requests_are_counted_by_operation_even_when_refused(sdk, rest, emulator):
     await every(sdk.list_pools())
     with refused(404, "JobNotFound"):
         await sdk.get_job_task_counts("job")
-    with refused(400, "NotEmulated"):
-        await every(sdk.list_applications())
+    assert (await rest.get("/certificates")).error == (400, "NotEmulated")
     assert emulator.requests == Counter(list_pools=1, get_job_task_counts=1, unknown=1)
 
 

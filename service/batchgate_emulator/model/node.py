@@ -1,4 +1,4 @@
-"""A node's life: booting, running tasks, being reimaged, leaving its pool."""
+"""A node's life: booting, running tasks, being taken out of service, leaving its pool."""
 
 from __future__ import annotations
 
@@ -47,12 +47,17 @@ _BUSY_CODES = {
     NodeState.STARTING: "NodeBeingStarted",
     NodeState.WAITING_FOR_START_TASK: "NodeBeingStarted",
     NodeState.REIMAGING: "NodeBeingReimaged",
+    NodeState.REBOOTING: "NodeBeingRebooted",
+    NodeState.UNUSABLE: "NodeStateUnusable",
 }
+_READY = (NodeState.IDLE, NodeState.RUNNING)
+_UP = (*_READY, NodeState.OFFLINE, NodeState.START_TASK_FAILED)
 
 
 class Node:
     def __init__(self, pool: Pool, number: int, *, dedicated: bool) -> None:
         self.pool = pool
+        self.number = number
         self._timeline = pool.timeline
         digest = hashlib.sha256(f"{pool.id}/{pool.created}/{number}".encode()).hexdigest()
         self.id = f"tvmps_{digest}_{'d' if dedicated else 'p'}"
@@ -62,6 +67,9 @@ class Node:
         self.allocated = self.since = self._timeline.now
         self.booted: int | None = None
         self.start_task: Attempts | None = None
+        self.start_task_spec: StartTask | None = None  # The pool's, when the node last booted.
+        self.scheduling = True
+        self._users = set[str]()
         self.running: dict[Task, None] = {}
         self.busy_slots = 0
         self.tasks_run = 0
@@ -74,19 +82,63 @@ class Node:
 
     @property
     def schedulable(self) -> bool:
-        return self.state in (NodeState.IDLE, NodeState.RUNNING)
+        return self.scheduling and self.state in _READY
 
     @property
     def recent_tasks(self) -> list[Task]:
         return [*list(islice(reversed(self._retained), _RECENT_TASKS))[::-1], *self.running]
 
     def reimage(self, option: VacateOption) -> None:
-        self.pool.require_active()
-        if not self.schedulable:
-            code = _BUSY_CODES.get(self.state, "OperationNotValidOnNode")
-            raise BatchError(code, f"The node is {self.state}; it must be idle or running to be reimaged.")
+        self._require(*_READY)
         self._enter(NodeState.REIMAGING)
         self._vacate(option, timings.REIMAGING, self._start)
+
+    def reboot(self, option: VacateOption) -> None:
+        self._require(*_UP)
+        self._enter(NodeState.REBOOTING)
+        self._vacate(option, timings.REBOOTING, self._start)
+
+    def deallocate(self, option: VacateOption) -> None:
+        self._require(*_READY)
+        self._enter(NodeState.DEALLOCATING)
+        self._vacate(option, timings.DEALLOCATING, partial(self._enter, NodeState.DEALLOCATED))
+
+    def start(self) -> None:
+        self._require(NodeState.DEALLOCATED)
+        self._start()
+
+    def set_scheduling(self, enabled: bool, option: VacateOption = VacateOption.TASK_COMPLETION) -> None:
+        self.pool.require_active()
+        if enabled == self.scheduling:
+            message = f"Scheduling is already {'enabled' if enabled else 'disabled'} on the node."
+            raise BatchError("NodeAlreadyInTargetSchedulingState", message)
+        self.scheduling = enabled
+        self._refresh()
+        self._evict(option)
+
+    def lose(self, state: NodeState) -> None:
+        """Make it unusable or pre-empted, whatever it was doing."""
+        if self.state is NodeState.LEAVING_POOL:
+            raise ValueError("the node is leaving its pool")
+        if state is NodeState.PREEMPTED and self.dedicated:
+            raise ValueError("only a low-priority node can be pre-empted")
+        self._enter(state)
+        self._vacate(VacateOption.REQUEUE, 0, self.pool.settle)
+
+    def add_user(self, name: str) -> None:
+        self._require(*_UP)
+        if name in self._users:
+            raise BatchError("NodeUserExists", f"The node already has a user {name!r}.")
+        self._users.add(name)
+
+    def require_user(self, name: str) -> None:
+        self._require(*_UP)
+        if name not in self._users:
+            raise BatchError("NodeUserNotFound", f"The node has no user {name!r}.")
+
+    def delete_user(self, name: str) -> None:
+        self.require_user(name)
+        self._users.remove(name)
 
     def leave(self, option: VacateOption) -> None:
         self._enter(NodeState.LEAVING_POOL)
@@ -114,8 +166,22 @@ class Node:
         usage = self.pool.meter.current()
         usage.busy_slots += slots
         usage.peak_node_slots = max(usage.peak_node_slots, self.busy_slots)
-        if self.schedulable:
-            self._enter(NodeState.RUNNING if self.running else NodeState.IDLE)
+        self._refresh()
+
+    def _refresh(self) -> None:
+        if self.state in (*_READY, NodeState.OFFLINE):
+            self._enter(self._working_state())
+
+    def _working_state(self) -> NodeState:
+        if self.running:
+            return NodeState.RUNNING
+        return NodeState.IDLE if self.scheduling else NodeState.OFFLINE
+
+    def _require(self, *states: NodeState) -> None:
+        self.pool.require_active()
+        if self.state not in states:
+            code = _BUSY_CODES.get(self.state, "OperationNotValidOnNode")
+            raise BatchError(code, f"The node is {self.state}; it must be {' or '.join(states)}.")
 
     def _enter(self, state: NodeState) -> None:
         if state is not self.state:
@@ -127,15 +193,17 @@ class Node:
         self.pool.scheduler.offer(self, free if self.schedulable else 0)
 
     def _start(self) -> None:
-        self.start_task = None
+        self.start_task = self.start_task_spec = None
         self._enter(NodeState.STARTING)
         self._timer.after(timings.STARTING, self._boot)
         self.pool.settle()
 
     def _boot(self) -> None:
         self.booted = self._timeline.now
-        spec = self.pool.spec.start_task
-        self._enter(NodeState.WAITING_FOR_START_TASK if spec and spec.wait_for_success else NodeState.IDLE)
+        spec = self.start_task_spec = self.pool.spec.start_task or None
+        self._enter(
+            NodeState.WAITING_FOR_START_TASK if spec and spec.wait_for_success else self._working_state()
+        )
         if spec:
             self.start_task = Attempts()
             self._try_start_task(spec, self.start_task)
@@ -146,23 +214,27 @@ class Node:
         self._start_timer.at(end, partial(self._exit_start_task, spec, attempts, exit_code))
 
     def _exit_start_task(self, spec: StartTask, attempts: Attempts, exit_code: int) -> None:
+        exit_code = self.pool.trouble.start_task_exit_code or exit_code
         if exit_code and attempts.retry(self._timeline.now, spec.max_task_retry_count):
             self._try_start_task(spec, attempts)
             return
         attempts.end(self._timeline.now, exit_code)
         if self.state is NodeState.WAITING_FOR_START_TASK:
-            self._enter(NodeState.START_TASK_FAILED if exit_code else NodeState.IDLE)
+            self._enter(NodeState.START_TASK_FAILED if exit_code else self._working_state())
 
     def _vacate(self, option: VacateOption, delay: int, then: Callable[[], None]) -> None:
         """Treat the tasks as the option says; once they are out of the way, wait `delay` and go on."""
         self._timer.cancel()
         self._vacating = partial(self._await_empty, option, delay, then)
+        self._evict(option)
+        self._look_again()
+
+    def _evict(self, option: VacateOption) -> None:
         for task in list(self.running):
             if option is VacateOption.REQUEUE:
                 task.requeue()
             elif option is VacateOption.TERMINATE:
                 task.terminate()
-        self._look_again()
 
     def _look_again(self) -> None:
         if self._vacating and not self.running:
@@ -173,7 +245,9 @@ class Node:
             self._timer.at(expiry, self._look_again)
             return
         self._vacating = None
-        self._retained.clear()
+        if self.state is not NodeState.REBOOTING:
+            self._retained.clear()
+            self._users.clear()
         self._start_timer.cancel()
         self._timer.after(delay, then)
 

@@ -1,19 +1,40 @@
 """A pool: its size, and the nodes that come and go to meet it."""
 
+from __future__ import annotations
+
 import itertools
-import re
 from collections import Counter
+from collections.abc import Iterable
+from enum import Enum
+from typing import TYPE_CHECKING, Any
+
+from msgspec.structs import replace
 
 from ..errors import BatchError
 from ..specs.base import Choice
-from ..specs.pool import NodeFillType, PoolSize, PoolSpec, Resize, VacateOption
+from ..specs.pool import (
+    EnableAutoScale,
+    NodeFillType,
+    PoolProperties,
+    PoolSize,
+    PoolSpec,
+    RemoveNodes,
+    Resize,
+    VacateOption,
+)
 from . import timings
+from .autoscale import Autoscale
 from .index import Index
 from .node import Node, NodeState
 from .resource import Resource
 from .scheduler import Scheduler
 from .timeline import Timeline, Timer
 from .usage import Meter, PoolUsage
+
+if TYPE_CHECKING:
+    from .tenant import Tenant, Trouble
+
+_MAX_COMMUNICATING = 100
 
 
 class PoolState(Choice):
@@ -27,44 +48,111 @@ class AllocationState(Choice):
     STOPPING = "stopping"
 
 
+class ResizeError(Enum):
+    """Named by Batch's codes."""
+
+    AccountCoreQuotaReached = "The account has too few dedicated cores left"
+    AccountLowPriorityCoreQuotaReached = "The account has too few low-priority cores left"
+    AllocationFailed = f"A pool with inter-node communication holds {_MAX_COMMUNICATING} nodes at most"
+    ResizeStopped = "The resize was stopped before the pool reached its target"
+
+
 class Pool(Resource[PoolState]):
     """It is resizing until its new nodes are past `creating` and its surplus ones are gone."""
 
     allocation_state: AllocationState
     allocation_since: int
+    tenant: Tenant  # Set by the tenant, before any of the pool's events runs.
 
     def __init__(self, timeline: Timeline, spec: PoolSpec, scheduler: Scheduler) -> None:
         super().__init__(timeline, spec.id, PoolState.ACTIVE)
-        self.spec = spec
+        self.autoscale = Autoscale(self)
+        if spec.enable_auto_scale:
+            self.autoscale.enable(spec.auto_scale_formula, spec.auto_scale_evaluation_interval)
         self.size: PoolSize = spec
-        self.vm_size = spec.vm_size.lower()
+        self.resize_errors: list[ResizeError] = []
         self.nodes = Index[Node]("node")
         self.node_counts = {True: Counter[NodeState](), False: Counter[NodeState]()}  # By `dedicated`.
         self.meter = Meter(timeline, PoolUsage())
         self.scheduler = scheduler
-        scheduler.pack = spec.task_scheduling_policy.node_fill_type is NodeFillType.PACK
+        self._adopt(spec)
         self._numbers = itertools.count()
         self._allocation = Timer(timeline)
         self._begin_resize(VacateOption.REQUEUE)
 
     @property
     def cores_per_node(self) -> int:
-        """The first number in the size's name, which is right for current series."""
-        match = re.search(r"[1-9][0-9]{0,2}", self.vm_size)
-        return int(match[0]) if match else 1
+        return self.spec.cores_per_node
+
+    @property
+    def trouble(self) -> Trouble:
+        return self.tenant.trouble(self.id)
+
+    def update(self, changes: dict[str, Any]) -> None:
+        """Replace these fields of its spec. Nodes meet a new start task when they next boot."""
+        self.require_active()
+        if changes.keys() - PoolProperties.__struct_fields__ and any(self.nodes):
+            message = "Only the start task, packages and metadata can change while a pool has nodes."
+            raise BatchError("OperationInvalidForCurrentState", message)
+        self.tenant.check_packages(changes.get("application_package_references") or ())
+        self._adopt(replace(self.spec, **changes))
+        self._touch()
 
     def resize(self, resize: Resize) -> None:
-        self.require_active()
-        if self.allocation_state is not AllocationState.STEADY:
-            raise BatchError("PoolBeingResized", f"Pool {self.id!r} is still resizing.")
+        self._require_manual()
         self.size = resize
         self._touch()
         self._begin_resize(resize.node_deallocation_option)
+
+    def remove_nodes(self, removal: RemoveNodes) -> None:
+        self._require_manual()
+        nodes = dict.fromkeys(self.nodes[id] for id in removal.node_list)
+        for node in nodes:
+            node.leave(removal.node_deallocation_option)
+        self.size = PoolSize(self._staying(True), self._staying(False), removal.resize_timeout)
+        self._touch()
+        self._begin_resize(removal.node_deallocation_option)
+
+    def stop_resize(self) -> None:
+        """No more nodes are added. Those on their way in or out go on."""
+        self.require_active()
+        if self.allocation_state is not AllocationState.RESIZING:
+            raise BatchError("OperationInvalidForCurrentState", f"Pool {self.id!r} is not resizing.")
+        self._touch()
+        self._enter_allocation(AllocationState.STOPPING)
+        self._allocation.after(timings.STOPPING, self._stopped)
+
+    def enable_autoscale(self, settings: EnableAutoScale) -> None:
+        self.require_active()
+        if not self.autoscale.formula:
+            self._require_steady()
+        self.autoscale.request(settings.auto_scale_formula, settings.auto_scale_evaluation_interval)
+        self._touch()
+
+    def disable_autoscale(self) -> None:
+        self.require_active()
+        self.autoscale.disable()
+        self._touch()
+
+    def scale(self, size: Resize) -> None:
+        """Follow the formula, even in the middle of a resize."""
+        if self.allocation_state is AllocationState.STOPPING:
+            return
+        before = self._target(True), self._target(False)
+        self.size = replace(size, resize_timeout=self.size.resize_timeout)
+        if before != (self._target(True), self._target(False)) or self.resize_errors:
+            self._begin_resize(size.node_deallocation_option)
+
+    def resume(self) -> None:
+        """Go on with a resize that was stalled."""
+        if self.state is PoolState.ACTIVE and self._resizing and not self._allocation.action:
+            self._allocate()
 
     def begin_deletion(self) -> None:
         self.require_active()
         self._enter(PoolState.DELETING)
         self._allocation.cancel()
+        self.autoscale.disable()
         for node in self.nodes:
             node.leave(VacateOption.REQUEUE)
 
@@ -83,31 +171,86 @@ class Pool(Resource[PoolState]):
             counts[NodeState.CREATING] or counts[NodeState.LEAVING_POOL]
             for counts in self.node_counts.values()
         )
-        if self.allocation_state is AllocationState.RESIZING and not (moving or self._allocation.action):
-            self.allocation_state, self.allocation_since = AllocationState.STEADY, self.timeline.now
+        if self._resizing and not (moving or self._allocation.action or self.trouble.resize_stalled):
+            self._enter_allocation(AllocationState.STEADY)
+
+    @property
+    def _resizing(self) -> bool:
+        return self.allocation_state is AllocationState.RESIZING
+
+    def _adopt(self, spec: PoolSpec) -> None:
+        self.spec = spec
+        self.vm_size = spec.vm_size.lower()
+        self.scheduler.pack = spec.task_scheduling_policy.node_fill_type is NodeFillType.PACK
+
+    def _require_steady(self) -> None:
+        if self.allocation_state is not AllocationState.STEADY:
+            raise BatchError("PoolBeingResized", f"Pool {self.id!r} is still resizing.")
+
+    def _require_manual(self) -> None:
+        self.require_active()
+        if self.autoscale.formula:
+            raise BatchError("OperationNotValidOnPool", f"Autoscale sets the size of pool {self.id!r}.")
+        self._require_steady()
+
+    def _enter_allocation(self, state: AllocationState) -> None:
+        self.allocation_state, self.allocation_since = state, self.timeline.now
 
     def _begin_resize(self, option: VacateOption) -> None:
-        self.allocation_state, self.allocation_since = AllocationState.RESIZING, self.timeline.now
+        self._enter_allocation(AllocationState.RESIZING)
+        self.resize_errors = []
         for dedicated in (True, False):
-            nodes = [node for node in self.nodes if node.dedicated is dedicated]
-            nodes.sort(key=lambda node: node.busy_slots, reverse=True)
+            nodes = _most_useful_first(node for node in self.nodes if node.dedicated is dedicated)
             for node in nodes[self._target(dedicated) :]:
                 node.leave(option)
         self._allocation.after(timings.ALLOCATING, self._allocate)
 
     def _allocate(self) -> None:
+        if self.trouble.resize_stalled:
+            return
+        self.resize_errors = []
         for dedicated in (True, False):
-            for _ in range(self._target(dedicated) - self.node_counts[dedicated].total()):
+            for _ in range(self._grant(dedicated)):
                 node = Node(self, next(self._numbers), dedicated=dedicated)
                 self.nodes.add(node.id, node)
                 self._count(node, 1)
         self.settle()
 
+    def _grant(self, dedicated: bool) -> int:
+        """How many of the missing nodes it can have. Each limit that bites leaves a resize error."""
+        quota = (
+            ResizeError.AccountCoreQuotaReached
+            if dedicated
+            else ResizeError.AccountLowPriorityCoreQuotaReached
+        )
+        limits = {quota: self.tenant.spare_cores(dedicated) // self.cores_per_node}
+        if self.spec.enable_inter_node_communication:
+            limits[ResizeError.AllocationFailed] = (
+                _MAX_COMMUNICATING - self._staying(True) - self._staying(False)
+            )
+        missing = self._target(dedicated) - self._staying(dedicated)
+        self.resize_errors += [error for error, most in limits.items() if most < missing]
+        return min(missing, *limits.values())
+
+    def _stopped(self) -> None:
+        self._enter_allocation(AllocationState.STEADY)
+        self.resize_errors = [ResizeError.ResizeStopped]
+
     def _target(self, dedicated: bool) -> int:
         return self.size.target_dedicated_nodes if dedicated else self.size.target_low_priority_nodes
+
+    def _staying(self, dedicated: bool) -> int:
+        counts = self.node_counts[dedicated]
+        return counts.total() - counts[NodeState.LEAVING_POOL]
 
     def _count(self, node: Node, change: int) -> None:
         self.node_counts[node.dedicated][node.state] += change
         usage = self.meter.current()
         usage.nodes += change
         usage.dedicated_nodes += change * node.dedicated
+
+
+def _most_useful_first(nodes: Iterable[Node]) -> list[Node]:
+    """Without those that are leaving already."""
+    staying = (node for node in nodes if node.state is not NodeState.LEAVING_POOL)
+    return sorted(staying, key=lambda node: (node.busy_slots, node.schedulable), reverse=True)

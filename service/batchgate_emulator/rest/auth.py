@@ -1,15 +1,16 @@
-"""The Shared Key check."""
+"""The Shared Key check, and bearer tokens."""
 
 import base64
 import hmac
 import re
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
+from dataclasses import dataclass
 from urllib.parse import parse_qs
 
 from aiohttp import web
 from whenever import Instant, minutes
 
-from ..errors import BatchError, not_emulated
+from ..errors import BatchError
 
 _WINDOW = minutes(15)
 _AUTHORIZATION = re.compile(r"SharedKey ([^:\s]+):([A-Za-z0-9+/]+=*)")
@@ -28,12 +29,21 @@ _SIGNED_HEADERS = (
 )
 
 
-def authenticate(request: web.Request, account: str, key: bytes) -> None:
+@dataclass(frozen=True)
+class Credentials:
+    account: str
+    key: bytes
+    tokens: Container[str]
+
+
+def authenticate(request: web.Request, credentials: Credentials) -> None:
+    account = credentials.account
     header = request.headers.get("Authorization")
     if header is None:
         raise _refusal("The request has no Authorization header.")
     if header.startswith("Bearer "):
-        raise not_emulated("Entra ID tokens; sign with the account key")
+        _check_token(header.removeprefix("Bearer ").strip(), credentials)
+        return
     match = _AUTHORIZATION.fullmatch(header)
     if not match:
         raise BatchError("InvalidAuthenticationInfo", "Expected Authorization: SharedKey ACCOUNT:SIGNATURE.")
@@ -41,10 +51,17 @@ def authenticate(request: web.Request, account: str, key: bytes) -> None:
         raise _refusal(f"The account here is {account!r}, not {match[1]!r}.")
     _check_date(request.headers.get("ocp-date") or request.headers.get("Date", ""))
     for text in _strings_to_sign(request, account):
-        digest = hmac.digest(key, text.encode(errors="surrogateescape"), "sha256")
+        digest = hmac.digest(credentials.key, text.encode(errors="surrogateescape"), "sha256")
         if hmac.compare_digest(base64.b64encode(digest).decode(), match[2]):
             return
     raise _refusal(f"The signature is not that of the account key over {text!r}.")
+
+
+def _check_token(token: str, credentials: Credentials) -> None:
+    if token not in credentials.tokens:
+        error = BatchError("AuthenticationFailed", "The token is not one that add_token has registered.")
+        error.status, error.headers = 401, {"WWW-Authenticate": "Bearer"}
+        raise error
 
 
 def _check_date(text: str) -> None:

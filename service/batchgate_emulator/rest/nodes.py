@@ -8,14 +8,16 @@ from msgspec.structs import replace
 from ..model.node import Node, NodeState
 from ..model.script import Result
 from ..specs.base import Choice
-from ..specs.pool import Reimage
+from ..specs.node import Deallocate, DisableScheduling, Reboot, Reimage
 from ..ticks import iso_time
+from .access import endpoints
 from .call import Call, Json, Operation, Reply
 from .execution import attempts_info, execution_info
 from .filters import EQ, EQUALITY, ORDER, Property, integer, one_of, time
 from .view import PAGE, View, absent, attribute, time_of
 
 _AGENT_VERSION = "1.12.7"
+_UNUSABLE = {"code": "NodeUnusable", "message": "The control API made the node unusable"}
 
 
 class StartTaskState(Choice):
@@ -65,7 +67,7 @@ NODES = View[Node](
         "id": attribute("id"),
         "url": lambda node, call: call.node_url(node),
         "state": attribute("state"),
-        "schedulingState": lambda node, _: "enabled",
+        "schedulingState": lambda node, _: "enabled" if node.scheduling else "disabled",
         "stateTransitionTime": time_of("since"),
         "lastBootTime": time_of("booted"),
         "allocationTime": time_of("allocated"),
@@ -77,13 +79,13 @@ NODES = View[Node](
         "runningTasksCount": lambda node, _: len(node.running),
         "runningTaskSlotsCount": attribute("busy_slots"),
         "recentTasks": _recent_tasks,
-        "startTask": lambda node, _: node.pool.spec.start_task if node.start_task else None,
+        "startTask": attribute("start_task_spec"),
         "startTaskInfo": _start_task_info,
         "isDedicated": attribute("dedicated"),
         "nodeAgentInfo": _agent_info,
         "virtualMachineInfo": _machine_info,
-        "errors": absent,
-        "endpointConfiguration": absent,
+        "errors": lambda node, _: [_UNUSABLE] if node.state is NodeState.UNUSABLE else None,
+        "endpointConfiguration": endpoints,
         "ipv6Address": absent,
         "publicIPAddress": absent,
         "publicIPv6Address": absent,
@@ -111,14 +113,53 @@ def list_nodes(call: Call) -> Reply:
 
 
 def reimage_node(call: Call) -> Reply:
-    option = (call.parse(Reimage) if call.body else Reimage()).node_reimage_option
+    option = call.parse_optional(Reimage).node_reimage_option
     call.check_option("nodeReimageOption", option)
     call.node().reimage(option)
-    return Reply(202, headers={"DataServiceId": call.url})
+    return _done(202, call)
+
+
+def reboot_node(call: Call) -> Reply:
+    option = call.parse_optional(Reboot).node_reboot_option
+    call.check_option("nodeRebootOption", option)
+    call.node().reboot(option)
+    return _done(202, call)
+
+
+def deallocate_node(call: Call) -> Reply:
+    option = call.parse_optional(Deallocate).node_deallocate_option
+    call.check_option("nodeDeallocateOption", option)
+    call.node().deallocate(option)
+    return _done(202, call)
+
+
+def start_node(call: Call) -> Reply:
+    call.node().start()
+    return _done(202, call)
+
+
+def disable_node_scheduling(call: Call) -> Reply:
+    option = call.parse_optional(DisableScheduling).node_disable_scheduling_option
+    call.node().set_scheduling(False, option)
+    return _done(200, call)
+
+
+def enable_node_scheduling(call: Call) -> Reply:
+    call.node().set_scheduling(True)
+    return _done(200, call)
+
+
+def _done(status: int, call: Call) -> Reply:
+    return Reply(status, headers={"DataServiceId": call.url})
 
 
 OPERATIONS = (
     Operation("GET", "/pools/{poolId}/nodes", list_nodes, ("$select", *PAGE)),
     Operation("GET", "/pools/{poolId}/nodes/{nodeId}", get_node, ("$select",)),
     Operation("POST", "/pools/{poolId}/nodes/{nodeId}/reimage", reimage_node),
+    Operation("POST", "/pools/{poolId}/nodes/{nodeId}/reboot", reboot_node),
+    Operation("POST", "/pools/{poolId}/nodes/{nodeId}/deallocate", deallocate_node),
+    Operation("POST", "/pools/{poolId}/nodes/{nodeId}/start", start_node),
+    Operation("POST", "/pools/{poolId}/nodes/{nodeId}/disablescheduling", disable_node_scheduling),
+    Operation("POST", "/pools/{poolId}/nodes/{nodeId}/enablescheduling", enable_node_scheduling),
 )

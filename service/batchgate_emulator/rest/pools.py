@@ -4,17 +4,28 @@ from collections import Counter
 from operator import attrgetter
 
 from msgspec import UNSET
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
-from ..errors import unknown_property
+from ..errors import BatchError, unknown_property
+from ..model.autoscale import Run
+from ..model.formula import EvaluationError, Formula
 from ..model.node import NodeState
 from ..model.pool import AllocationState, Pool, PoolState
 from ..specs.machine import VirtualMachineConfiguration
-from ..specs.pool import PoolSpec, Resize
+from ..specs.pool import (
+    EnableAutoScale,
+    EvaluateAutoScale,
+    PoolPatch,
+    PoolProperties,
+    PoolSpec,
+    RemoveNodes,
+    Resize,
+)
+from ..ticks import iso_time
 from .call import Call, Json, Operation, Reply, created, version_headers
 from .filters import EQ, EQUALITY, ORDER, PREFIX, Property, boolean, one_of, text, time
 from .stats import pool_stats
-from .view import GET, LIST, PAGE, RESOURCE_FIELDS, View, absent, attribute, echoed, time_of
+from .view import GET, LIST, PAGE, RESOURCE_FIELDS, View, absent, attribute, echoed, entity, time_of
 
 _COUNT_NAMES = {state: state.value for state in NodeState} | {
     NodeState.LEAVING_POOL: "leavingPool",
@@ -37,6 +48,23 @@ def _counts(counts: Counter[NodeState]) -> Json:
     return {name: counts[state] for state, name in _COUNT_NAMES.items()} | {"total": counts.total()}
 
 
+def _resize_errors(pool: Pool, _: Call) -> list[Json] | None:
+    errors = dict.fromkeys(pool.resize_errors) if pool.allocation_state is AllocationState.STEADY else ()
+    return [{"code": error.name, "message": error.value} for error in errors] or None
+
+
+def _run(run: Run) -> Json:
+    body: Json = {"timestamp": iso_time(run.time), "results": run.results}
+    if run.error:
+        values = [{"name": "Message", "value": str(run.error)}]
+        body["error"] = {
+            "code": run.error.code,
+            "message": "The formula could not be evaluated",
+            "values": values,
+        }
+    return body
+
+
 POOLS = View[Pool](
     "pools",
     {
@@ -53,8 +81,11 @@ POOLS = View[Pool](
         "vmSize": attribute("vm_size"),
         "virtualMachineConfiguration": _machine,
         "vmSkuProfile": lambda pool, call: pool.spec.vm_sku_profile if call.latest else None,
-        "resizeErrors": absent,
-        "autoScaleRun": absent,
+        "resizeErrors": _resize_errors,
+        "enableAutoScale": lambda pool, _: bool(pool.autoscale.formula),
+        "autoScaleFormula": lambda pool, _: pool.autoscale.formula and pool.autoscale.formula.source,
+        "autoScaleEvaluationInterval": lambda pool, _: pool.autoscale.formula and pool.autoscale.interval,
+        "autoScaleRun": lambda pool, _: pool.autoscale.last_run and _run(pool.autoscale.last_run),
         "identity": absent,
         "stats": pool_stats,
     },
@@ -62,7 +93,7 @@ POOLS = View[Pool](
         "id": Property(text, PREFIX, lambda pool: pool.id.lower()),
         "state": Property(one_of(PoolState), EQUALITY, attrgetter("state")),
         "vmSize": Property(text, EQUALITY, attrgetter("vm_size")),
-        "enableAutoScale": Property(boolean, EQUALITY, attrgetter("spec.enable_auto_scale")),
+        "enableAutoScale": Property(boolean, EQUALITY, lambda pool: bool(pool.autoscale.formula)),
         "enableInterNodeCommunication": Property(
             boolean, EQUALITY, attrgetter("spec.enable_inter_node_communication")
         ),
@@ -84,40 +115,109 @@ NODE_COUNTS = View[Pool](
 )
 
 
-def create_pool(call: Call) -> Reply:
-    spec = call.parse(PoolSpec)
+def _check_version(call: Call, spec: PoolSpec | PoolPatch) -> None:
     machine = spec.virtual_machine_configuration
     latest_only = {
         "vmSkuProfile": spec.vm_sku_profile,
-        "virtualMachineConfiguration.hardwareProfile": machine.hardware_profile,
-        "virtualMachineConfiguration.placement": machine.placement,
-        "virtualMachineConfiguration.resiliencyPolicy": machine.resiliency_policy,
+        "virtualMachineConfiguration.hardwareProfile": machine and machine.hardware_profile,
+        "virtualMachineConfiguration.placement": machine and machine.placement,
+        "virtualMachineConfiguration.resiliencyPolicy": machine and machine.resiliency_policy,
     }
     for name, value in latest_only.items():
         if value and not call.latest:
             raise unknown_property(name)
+
+
+def _checked_pool(call: Call) -> Pool:
+    pool = call.pool()
+    call.check_conditions(pool)
+    return pool
+
+
+def _changed(status: int, call: Call) -> Reply:
+    return Reply(status, headers={**version_headers(call.pool()), "DataServiceId": call.url})
+
+
+def create_pool(call: Call) -> Reply:
+    spec = call.parse(PoolSpec)
+    _check_version(call, spec)
     pool = call.account.create_pool(spec)
     return created(pool, call.pool_url(pool))
 
 
 def get_pool(call: Call) -> Reply:
-    return POOLS.one(call, call.pool())
+    return POOLS.one(call, _checked_pool(call))
+
+
+def pool_exists(call: Call) -> Reply:
+    return Reply(200, headers=version_headers(_checked_pool(call)))
 
 
 def list_pools(call: Call) -> Reply:
     return POOLS.page(call, call.account.pools)
 
 
+def update_pool(call: Call) -> Reply:
+    patch = call.parse(PoolPatch)
+    _check_version(call, patch)
+    given = {name: value for name, value in asdict(patch).items() if value is not UNSET}
+    _checked_pool(call).update({name: UNSET if value == () else value for name, value in given.items()})
+    return _changed(200, call)
+
+
+def replace_pool_properties(call: Call) -> Reply:
+    properties = call.parse(PoolProperties)
+    call.pool().update({name: value or UNSET for name, value in asdict(properties).items()})
+    return _changed(204, call)
+
+
 def resize_pool(call: Call) -> Reply:
     resize = call.parse(Resize)
     call.check_option("nodeDeallocationOption", resize.node_deallocation_option)
+    _checked_pool(call).resize(resize)
+    return _changed(202, call)
+
+
+def stop_pool_resize(call: Call) -> Reply:
+    _checked_pool(call).stop_resize()
+    return _changed(202, call)
+
+
+def remove_nodes(call: Call) -> Reply:
+    removal = call.parse(RemoveNodes)
+    call.check_option("nodeDeallocationOption", removal.node_deallocation_option)
+    _checked_pool(call).remove_nodes(removal)
+    return _changed(202, call)
+
+
+def enable_pool_auto_scale(call: Call) -> Reply:
+    settings = call.parse(EnableAutoScale)
+    _checked_pool(call).enable_autoscale(settings)
+    return _changed(200, call)
+
+
+def disable_pool_auto_scale(call: Call) -> Reply:
+    call.pool().disable_autoscale()
+    return _changed(200, call)
+
+
+def evaluate_pool_auto_scale(call: Call) -> Reply:
+    source = call.parse(EvaluateAutoScale).auto_scale_formula
     pool = call.pool()
-    pool.resize(resize)
-    return Reply(202, headers={**version_headers(pool), "DataServiceId": call.url})
+    pool.require_active()
+    if not pool.autoscale.formula:
+        raise BatchError("OperationNotValidOnPool", f"Autoscale is not enabled on pool {pool.id!r}.")
+    try:
+        run = pool.autoscale.evaluate(Formula(source))
+    except BatchError as error:
+        if error.code != "AutoScalingFormulaSyntaxError":
+            raise
+        run = pool.autoscale.failed(EvaluationError(error.values["Message"], error.code))
+    return Reply(200, entity(call, "AutoScaleRun", _run(run)), {"DataServiceId": call.url})
 
 
 def delete_pool(call: Call) -> Reply:
-    call.account.delete_pool(call.pool())
+    call.account.delete_pool(_checked_pool(call))
     return Reply(202)
 
 
@@ -131,5 +231,13 @@ OPERATIONS = (
     Operation("GET", "/pools/{poolId}", get_pool, GET),
     Operation("DELETE", "/pools/{poolId}", delete_pool),
     Operation("POST", "/pools/{poolId}/resize", resize_pool),
+    Operation("HEAD", "/pools/{poolId}", pool_exists),
+    Operation("PATCH", "/pools/{poolId}", update_pool),
+    Operation("POST", "/pools/{poolId}/updateproperties", replace_pool_properties),
+    Operation("POST", "/pools/{poolId}/stopresize", stop_pool_resize),
+    Operation("POST", "/pools/{poolId}/removenodes", remove_nodes),
+    Operation("POST", "/pools/{poolId}/enableautoscale", enable_pool_auto_scale),
+    Operation("POST", "/pools/{poolId}/disableautoscale", disable_pool_auto_scale),
+    Operation("POST", "/pools/{poolId}/evaluateautoscale", evaluate_pool_auto_scale),
     Operation("GET", "/nodecounts", list_pool_node_counts, PAGE),
 )

@@ -3,7 +3,7 @@
 import pkgutil
 import uuid
 from collections import Counter
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Generator, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -16,12 +16,13 @@ import structlog
 from aiohttp import web
 
 from ..errors import BatchError, bad_parameter, not_emulated
-from ..model.account import Account
+from ..faults import Faults
+from ..model.tenant import Tenant
 from ..ticks import http_time, iso_time
-from .auth import authenticate
+from .auth import Credentials, authenticate
 from .call import VERSIONS, Call, Json, Operation, Reply
 
-_MAX_BODY = 1_048_576
+MAX_BODY = 1_048_576
 _ERROR_TYPE = "Microsoft.Azure.Batch.Protocol.Entities.Container.errors"
 
 _encoder = msgspec.json.Encoder(enc_hook=str)
@@ -37,68 +38,92 @@ def operations() -> list[Operation]:
 
 @dataclass(frozen=True)
 class Server:
-    account: Account
-    name: str
-    key: bytes
-    catch_up: Callable[[], None]
+    account: Tenant
+    credentials: Credentials
+    faults: Faults
     requests: Counter[str]
+    bytes_sent: Counter[str]
 
-    def application(self) -> web.Application:
-        app = web.Application(client_max_size=_MAX_BODY)
+    def add_routes(self, app: web.Application) -> None:
         for operation in operations():
             app.router.add_route(operation.method, operation.path, partial(self._serve, operation))
         app.router.add_route("*", "/{path:(?s:.*)}", partial(self._serve, None))
-        return app
 
     async def _serve(self, operation: Operation | None, request: web.Request) -> web.StreamResponse:
         name = operation.name if operation else "unknown"
         self.requests[name] += 1
         request_id = str(uuid.uuid4())
         origin = f"{request.scheme}://{quote(request.host, safe=':[]', errors='replace')}"
+        fault = None
         try:
-            reply = await self._answer(operation, request, origin)
+            call = await self._admit(operation, request, origin)
+            assert operation
+            fault = self.faults.draw(name)
+            if fault and fault.kind != "lost_reply":
+                raise fault.error()
+            self.account.catch_up()
+            reply = operation.handler(call)
         except BatchError as error:
-            self.catch_up()
+            self.account.catch_up()
             reply = Reply(error.status, self._error_body(error, origin, request_id), error.headers)
         _log.debug("emulator request", operation=name, status=reply.status, request_id=request_id)
+        if fault and fault.kind == "lost_reply" and request.transport:
+            request.transport.abort()
+            return web.Response()
+        return await self._send(name, request, reply, request_id)
 
+    async def _admit(self, operation: Operation | None, request: web.Request, origin: str) -> Call:
+        if not request.raw_path.isascii():
+            raise BatchError("InvalidUri", "The URL holds characters that are not percent-encoded.")
+        authenticate(request, self.credentials)
+        path, _, raw_query = request.raw_path.partition("?")
+        if not operation:
+            raise not_emulated(f"{request.method} {path}")
+        return Call(
+            account=self.account,
+            method=request.method,
+            origin=origin,
+            path=path,
+            raw_query=raw_query,
+            ids=request.match_info,
+            query=_read_query(raw_query, operation),
+            headers=request.headers,
+            body=await _read_body(request),
+            short_pages=self.faults.page_size,
+        )
+
+    async def _send(
+        self, name: str, request: web.Request, reply: Reply, request_id: str
+    ) -> web.StreamResponse:
         headers = {**reply.headers, "request-id": request_id, "Date": http_time(self.account.timeline.now)}
         if request.headers.get("return-client-request-id", "").lower() == "true":
             headers["client-request-id"] = quote(
                 request.headers.get("client-request-id", ""), errors="replace"
             )
         if reply.content is not None:
-            return await _stream(
-                request, web.StreamResponse(status=reply.status, headers=headers), reply.content
-            )
-        if reply.body is None or reply.status == 304:
+            response = web.StreamResponse(status=reply.status, headers=headers)
+            await self._stream(name, request, response, reply.content)
+            return response
+        if reply.body is None or reply.status == 304 or request.method == "HEAD":
             return web.Response(status=reply.status, headers=headers)
         headers["Content-Type"] = "application/json;odata=minimalmetadata"
-        return web.Response(status=reply.status, headers=headers, body=_encoder.encode(reply.body))
+        body = _encoder.encode(reply.body)
+        self.bytes_sent[name] += len(body)
+        return web.Response(status=reply.status, headers=headers, body=body)
 
-    async def _answer(self, operation: Operation | None, request: web.Request, origin: str) -> Reply:
-        if not request.raw_path.isascii():
-            raise BatchError("InvalidUri", "The URL holds characters that are not percent-encoded.")
-        authenticate(request, self.name, self.key)
-        path, _, raw_query = request.raw_path.partition("?")
-        if not operation:
-            raise not_emulated(f"{request.method} {path}")
-        query = _read_query(raw_query, operation)
-        body = await _read_body(request)
-        self.catch_up()
-        return operation.handler(
-            Call(
-                self.account,
-                request.method,
-                origin,
-                path,
-                raw_query,
-                request.match_info,
-                query,
-                request.headers,
-                body,
-            )
-        )
+    async def _stream(
+        self, name: str, request: web.Request, response: web.StreamResponse, content: bytes | Iterable[bytes]
+    ) -> None:
+        try:
+            with suppress(ConnectionError):
+                await response.prepare(request)
+                if request.method != "HEAD":
+                    for chunk in [content] if isinstance(content, bytes) else content:
+                        self.bytes_sent[name] += len(chunk)
+                        await response.write(chunk)
+        finally:
+            if isinstance(content, Generator):
+                content.close()
 
     def _error_body(self, error: BatchError, origin: str, request_id: str) -> Json:
         text = f"{error}\nRequestId:{request_id}\nTime:{iso_time(self.account.timeline.now)}"
@@ -110,21 +135,6 @@ class Server:
         if error.values:
             body["values"] = [{"key": key, "value": value} for key, value in error.values.items()]
         return body
-
-
-async def _stream(
-    request: web.Request, response: web.StreamResponse, content: bytes | Iterable[bytes]
-) -> web.StreamResponse:
-    try:
-        with suppress(ConnectionError):
-            await response.prepare(request)
-            if request.method != "HEAD":
-                for chunk in [content] if isinstance(content, bytes) else content:
-                    await response.write(chunk)
-    finally:
-        if isinstance(content, Generator):
-            content.close()
-    return response
 
 
 def _read_query(raw_query: str, operation: Operation) -> dict[str, str]:
@@ -150,7 +160,7 @@ async def _read_body(request: web.Request) -> bytes:
     try:
         body = await request.read()
     except web.HTTPRequestEntityTooLarge:
-        raise BatchError("RequestBodyTooLarge", "The body is over 1 MiB.", MaxLimit=str(_MAX_BODY)) from None
+        raise BatchError("RequestBodyTooLarge", "The body is over 1 MiB.", MaxLimit=str(MAX_BODY)) from None
     if body and request.content_type != "application/json":
         raise BatchError("InvalidHeaderValue", "A body must be application/json.", HeaderName="Content-Type")
     return body

@@ -20,7 +20,8 @@ from .filters import Filter, Property, parse_filter
 
 
 class Identified(Protocol):
-    id: str
+    @property
+    def id(self) -> str: ...
 
 
 T = TypeVar("T", bound=Identified)
@@ -56,6 +57,11 @@ class View(Generic[T]):
                 items = sorted((item for item in few if fold(item.id) > last), key=lambda item: fold(item.id))
             items = filter(condition.matches, items)
         found = list(islice(items, size + 1))
+        if found and (link := paging.detour(call)):
+            return Reply(
+                200,
+                {"odata.metadata": metadata_url(call, self.entity_set), "value": [], "odata.nextLink": link},
+            )
         body = {
             "odata.metadata": metadata_url(call, self.entity_set),
             "value": [_render(item, call, fields) for item in found[:size]],
@@ -89,6 +95,11 @@ def _render(item: T, call: Call, fields: list[tuple[str, Field[T]]]) -> Json:
 
 def metadata_url(call: Call, fragment: str) -> str:
     return f"{call.origin}/$metadata#{fragment}"
+
+
+def entity(call: Call, kind: str, fields: Json) -> Json:
+    """The body of a reply that is not a resource."""
+    return {"odata.metadata": metadata_url(call, f"Microsoft.Azure.Batch.Protocol.Entities.{kind}"), **fields}
 
 
 def present(fields: Json) -> Json:

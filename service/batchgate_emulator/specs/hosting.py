@@ -1,7 +1,8 @@
-"""A pool's network, mounts, users and upgrades. They are checked and echoed, and change nothing."""
+"""A pool's network, mounts, users and upgrades. They are checked and echoed."""
 
 from msgspec import UNSET, field
 
+from ..errors import bad_property
 from ..ticks import Duration
 from .base import Choice, Int32, Maybe, Spec
 from .common import ElevationLevel, NodeIdentityReference
@@ -36,6 +37,10 @@ class InboundNatPool(Spec, frozen=True):
     frontend_port_range_start: Int32
     frontend_port_range_end: Int32
     network_security_group_rules: Maybe[tuple[NetworkSecurityGroupRule, ...]] = UNSET
+
+    def __post_init__(self) -> None:
+        if not 1 <= self.frontend_port_range_start <= self.frontend_port_range_end <= 65_534:
+            raise bad_property("frontendPortRangeEnd", "expected a range of ports within 1 to 65534")
 
 
 class PoolEndpointConfiguration(Spec, frozen=True):

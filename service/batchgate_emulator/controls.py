@@ -1,0 +1,172 @@
+"""The control API: what a test can do to the account that a Batch client cannot."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from random import Random
+from typing import Literal
+
+from .clock import Clock
+from .errors import BatchError
+from .faults import Fault, Faults, Kind
+from .model.node import NodeState
+from .model.script import Script
+from .model.tenant import Application, Tenant
+from .rest.server import operations
+from .ticks import from_seconds
+
+
+class Controls:
+    """Each public method is also served over HTTP. A bad argument raises ValueError.
+
+    `requests` counts what arrived, refused or not, by operation name or as "unknown".
+    `bytes_sent` counts the bodies of the replies in the same way.
+    """
+
+    def __init__(self, model: Tenant, clock: Clock) -> None:
+        self.requests = Counter[str]()
+        self.bytes_sent = Counter[str]()
+        self._model = model
+        self._clock = clock
+        self._faults = Faults()
+        self._tokens = set[str]()
+
+    def advance(self, seconds: float) -> None:
+        """Move the clock forward, and run all that falls due."""
+        self._clock.advance(seconds)
+
+    def set_speed(self, speed: float) -> None:
+        """Run the clock at so many times the real one from now on; 0 freezes it."""
+        self._clock.set_speed(speed)
+
+    def reset_counts(self) -> None:
+        self.requests.clear()
+        self.bytes_sent.clear()
+
+    def script_task(
+        self,
+        job_id: str,
+        task_id: str,
+        *,
+        duration: float | None = None,
+        exit_code: int = 0,
+        stdout: str = "",
+        stderr: str = "",
+    ) -> None:
+        """Fix the seconds, the exit code and the output of each run of a task, which need not exist yet.
+
+        A run in progress follows the script too, counted from its start. Without a `duration`, the command
+        line decides that part.
+        """
+        if duration is not None and not duration >= 0:
+            raise ValueError(f"the duration must be zero or more seconds, not {duration}")
+        _check_exit_code(exit_code)
+        ticks = None if duration is None else from_seconds(duration)
+        script = Script(duration=ticks, exit_code=exit_code, stdout=stdout, stderr=stderr)
+        self._current().script_task(job_id, task_id, script)
+
+    def inject(
+        self,
+        kind: Kind,
+        *,
+        operation: str | None = None,
+        times: int = 1,
+        rate: float | None = None,
+        seed: int = 0,
+        status: int | None = None,
+        code: str | None = None,
+        retry_after: float | None = None,
+    ) -> None:
+        """Fail the next `times` requests or, given a `rate`, that share of all until `clear_faults`.
+
+        A "throttle" or an "error" refuses the request. A "lost_reply" applies it, then drops the connection.
+        """
+        if operation is not None and operation not in (names := sorted(each.name for each in operations())):
+            raise ValueError(f"there is no operation {operation!r}; there are {', '.join(names)}")
+        self._faults.pending.append(
+            Fault(kind, operation, times, rate, Random(seed), status, code, retry_after)
+        )
+
+    def clear_faults(self) -> None:
+        """Forget all that `inject` asked for."""
+        self._faults.pending.clear()
+
+    def short_pages(self, size: int | None) -> None:
+        """Cut every page to `size` items, and put in some empty ones. None ends that."""
+        if size is not None and size < 1:
+            raise ValueError(f"the size must be one or more, not {size}")
+        self._faults.page_size = size
+
+    def set_node_state(self, pool_id: str, node_id: str, state: Literal["unusable", "preempted"]) -> None:
+        """Take a node out of service until it is removed. Its tasks are requeued."""
+        if state not in ("unusable", "preempted"):
+            raise ValueError(f"the state must be unusable or preempted, not {state!r}")
+        try:
+            self._current().pools[pool_id].nodes[node_id].lose(NodeState(state))
+        except BatchError as error:
+            raise ValueError(str(error)) from None
+
+    def fail_start_tasks(self, pool_id: str, exit_code: int = 1) -> None:
+        """From now on, start tasks exit with this code in a pool, which need not exist yet. 0 ends that."""
+        _check_exit_code(exit_code)
+        if exit_code and (pool := self._current().pools.get(pool_id)) and not pool.spec.start_task:
+            raise ValueError(f"pool {pool_id!r} has no start task")
+        self._current().trouble(pool_id).start_task_exit_code = exit_code
+
+    def stall_autoscale(self, pool_id: str, stalled: bool = True) -> None:
+        """Skip the periodic evaluations of a pool, which need not exist yet."""
+        self._current().trouble(pool_id).autoscale_stalled = stalled
+
+    def stall_resize(self, pool_id: str, stalled: bool = True) -> None:
+        """Keep a pool's resizes from adding nodes and from ending, unless stopped. It need not exist yet."""
+        self._current().trouble(pool_id).resize_stalled = stalled
+        if pool := self._model.pools.get(pool_id):
+            pool.resume()
+
+    def set_quota(
+        self,
+        *,
+        dedicated_cores: int | None = None,
+        low_priority_cores: int | None = None,
+        pools: int | None = None,
+        active_jobs: int | None = None,
+    ) -> None:
+        """Replace all four quotas; None is no limit. What the account already holds stays."""
+        if any(
+            quota is not None and quota < 0
+            for quota in (dedicated_cores, low_priority_cores, pools, active_jobs)
+        ):
+            raise ValueError("a quota must be zero or more")
+        model = self._current()
+        model.max_cores = {True: dedicated_cores, False: low_priority_cores}
+        model.max_pools, model.max_active_jobs = pools, active_jobs
+
+    def add_application(
+        self, application_id: str, versions: Sequence[str] = ("1.0",), display_name: str | None = None
+    ) -> None:
+        """Add or replace an application, as the management API would."""
+        if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", application_id):
+            raise ValueError(f"an id has up to 64 letters, digits, - and _, unlike {application_id!r}")
+        if isinstance(versions, str):
+            raise ValueError(f"the versions must be a list, such as [{versions!r}]")
+        self._model.add_application(
+            Application(application_id, display_name or application_id, tuple(versions))
+        )
+
+    def add_token(self, token: str) -> None:
+        """Accept `Authorization: Bearer` with this token."""
+        if not token.strip():
+            raise ValueError("the token is empty")
+        self._tokens.add(token.strip())
+
+    def revoke_token(self, token: str) -> None:
+        self._tokens.discard(token.strip())
+
+    def _current(self) -> Tenant:
+        self._clock.catch_up()
+        return self._model
+
+
+def _check_exit_code(exit_code: int) -> None:
+    if not -(2**31) <= exit_code < 2**31:
+        raise ValueError(f"the exit code must fit in 32 bits, unlike {exit_code}")
