@@ -157,7 +157,7 @@ def test_mangled_bytes_are_read_rightly_or_refused():
         text = json.dumps(as_batch_sends(message), ensure_ascii=False).encode()
         at = rng.randrange(len(text))
         insert = rng.choice(
-            [b"", b"9", b"-", b".", b"e", b'"', b"\\", b"\\ud800", b"}", b",", b"\xff", b"\0"]
+            [b"", b"9", b"-", b".", b"e9", b'"', b"\\", b"\\ud800", b"}", b",", b"\xff", b"\0"]
         )
         mangled = text[:at] + insert + rng.choice([text[at:], text[at + 1 :], b""])
         outcomes[bool(read_or_refuse(mangled, type(message)))] += 1

@@ -24,7 +24,7 @@ def _number(kind: type) -> Callable[[Any], Any]:
     def convert(value: Any) -> Any:
         if type(value) is kind:
             return value
-        number = msgspec.convert(value, kind, strict=False)
+        number: Any = msgspec.convert(value, kind, strict=False)
         if kind is int and type(value) is str and Decimal(value) != number:
             raise ValueError("rounded on its way through a float")
         return number
