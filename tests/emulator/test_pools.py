@@ -104,3 +104,86 @@ async def test_a_deleted_pool_lingers_and_its_tasks_wait_for_the_next(sdk, emula
     await sdk.create_pool(pool_body())
     emulator.advance(NODE_READY)
     assert await task_states(sdk) == {"task": "running"}
+
+
+async def test_a_patch_keeps_what_it_omits_and_a_replacement_does_not(sdk, emulator):
+    await set_up(sdk, emulator, startTask={"commandLine": "work"})
+    await sdk.update_pool("pool", {"metadata": [{"name": "a", "value": "b"}]})
+    pool = await sdk.get_pool("pool")
+    assert (pool.start_task.command_line, pool.metadata[0].value) == ("work", "b")
+    await sdk.replace_pool_properties("pool", {"metadata": [], "applicationPackageReferences": []})
+    replaced = await sdk.get_pool("pool")
+    assert (replaced.start_task, replaced.metadata) == (None, None)
+    assert replaced.etag != pool.etag
+
+
+async def test_the_machines_can_change_only_in_an_empty_pool(sdk, emulator):
+    await set_up(sdk, emulator)
+    patch = {"vmSize": "Standard_D8s_v5", "taskSlotsPerNode": 32}
+    with refused(409, "OperationInvalidForCurrentState"):
+        await sdk.update_pool("pool", patch)
+    await sdk.begin_resize_pool("pool", {"targetDedicatedNodes": 0})
+    emulator.advance(NODE_READY)
+    with refused(400, "InvalidPropertyValue"):
+        await sdk.update_pool("pool", {"taskSlotsPerNode": 9})
+    await sdk.update_pool("pool", patch)
+    pool = await sdk.get_pool("pool")
+    assert (pool.vm_size, pool.task_slots_per_node) == ("standard_d8s_v5", 32)
+
+
+async def test_a_stopped_resize_keeps_its_target_and_reports_an_error(sdk, emulator):
+    await sdk.create_pool(pool_body(nodes=5))
+    await sdk.begin_stop_pool_resize("pool")
+    assert (await sdk.get_pool("pool")).allocation_state == "stopping"
+    emulator.advance(60)
+    pool = await sdk.get_pool("pool")
+    assert (pool.allocation_state, pool.current_dedicated_nodes, pool.target_dedicated_nodes) == (
+        "steady",
+        0,
+        5,
+    )
+    assert [error.code for error in pool.resize_errors] == ["ResizeStopped"]
+    with refused(409, "OperationInvalidForCurrentState"):
+        await sdk.begin_stop_pool_resize("pool")
+
+
+async def test_removing_nodes_lowers_the_target_and_takes_all_or_none(sdk, emulator):
+    await set_up(sdk, emulator, nodes=3)
+    gone, *kept = (node.id for node in await every(sdk.list_nodes("pool")))
+    with refused(404, "NodeNotFound"):
+        await sdk.begin_remove_nodes("pool", {"nodeList": [kept[0], "other"]})
+    with refused(400, "InvalidPropertyValue"):
+        await sdk.begin_remove_nodes("pool", {"nodeList": [gone] * 101})
+    await sdk.begin_remove_nodes("pool", {"nodeList": [gone, gone.upper()]})
+    emulator.advance(60)
+    assert [node.id for node in await every(sdk.list_nodes("pool"))] == kept
+    assert (await sdk.get_pool("pool")).target_dedicated_nodes == 2
+
+
+async def test_communicating_nodes_stop_at_a_hundred(sdk, emulator):
+    await set_up(sdk, emulator, nodes=101, enableInterNodeCommunication=True)
+    pool = await sdk.get_pool("pool")
+    assert (pool.current_dedicated_nodes, pool.resize_errors[0].code) == (100, "AllocationFailed")
+
+
+async def test_a_package_must_exist(sdk, emulator):
+    packages = {"applicationPackageReferences": [{"applicationId": "code", "version": "2"}]}
+    with refused(409, "InvalidApplicationPackageReferences"):
+        await sdk.create_pool(pool_body(**packages))
+    emulator.add_application("code", ["1"])
+    await sdk.create_pool(pool_body())
+    with refused(409, "InvalidApplicationPackageReferences"):
+        await sdk.update_pool("pool", packages)
+    emulator.add_application("Code", ["1", "2"])
+    await sdk.update_pool("pool", packages)
+    assert (await sdk.get_pool("pool")).application_package_references[0].version == "2"
+
+
+async def test_a_missing_pool_is_a_404_without_a_body(rest):
+    answer = await rest.call("HEAD", rest.url("/pools/none"))
+    assert (answer.status, answer.json) == (404, None)
+
+
+async def test_images_are_filtered_and_paged(sdk):
+    images = await every(sdk.list_supported_images(filter="osType eq 'windows'", max_results=1))
+    assert [image.image_reference.sku for image in images] == ["2019-datacenter", "2022-datacenter"]
