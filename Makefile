@@ -4,7 +4,7 @@ LOCK := requirements-dev.lock
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
 # With no trace of an account, `make run` uses the emulator. A partial account stays an error.
-ACCOUNT := $(AZURE_BATCH_ENDPOINT)$(AZURE_BATCH_ACCOUNT)$(AZURE_BATCH_ACCESS_KEY)
+ACCOUNT := $(AZURE_BATCH_ENDPOINT)$(AZURE_BATCH_ACCOUNT)$(AZURE_BATCH_ACCESS_KEY)$(BATCHGATE_CONFIG)$(findstring --config,$(ARGS))
 
 .PHONY: run test lint format stubs lock
 

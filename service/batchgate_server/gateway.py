@@ -9,11 +9,8 @@ from dataclasses import dataclass
 import structlog
 
 from batchgate_server import contract
-from batchgate_server.batch.account import Account
-from batchgate_server.batch.budget import Budget
+from batchgate_server.batch.connect import connect
 from batchgate_server.batch.routes import routes
-from batchgate_server.batch.shared_key import SharedKey
-from batchgate_server.batch.transport import Transport
 from batchgate_server.clock import Clock
 from batchgate_server.codec import Decoder
 from batchgate_server.metrics import Metrics
@@ -30,7 +27,6 @@ from batchgate_server.settings import (
     Address,
     Settings,
     SettingsError,
-    decode_key,
 )
 from batchgate_server.watch.hub import Hub
 from batchgate_server.watch.watches import Watches
@@ -65,9 +61,10 @@ async def run_gateway(
     async with AsyncExitStack() as stack:
         by_alias = {}
         for alias, each in account_settings.items():
-            by_alias[alias] = account = _connect(alias, each, settings, clock, metrics)
+            by_alias[alias] = account = connect(alias, each, settings.api_version, clock, metrics)
             stack.push_async_callback(account.close)
-        accounts = Accounts(by_alias, DEFAULT_ALIAS)
+        implied = next(iter(by_alias)) if len(by_alias) == 1 else DEFAULT_ALIAS
+        accounts = Accounts(by_alias, settings.default_account or implied)
 
         metrics_address = None
         if settings.metrics_listen:
@@ -113,16 +110,6 @@ def _try_port(address: Address) -> None:
     """gRPC would print its own lines about a bad address, and raise an error that names no cause."""
     family, *_, target = socket.getaddrinfo(address.host, address.port, type=socket.SOCK_STREAM)[0]
     socket.create_server(target, family=family).close()
-
-
-def _connect(
-    alias: str, account: AccountSettings, settings: Settings, clock: Clock, metrics: Metrics
-) -> Account:
-    credential = SharedKey(account.name, decode_key(account.key.get_secret_value()))
-    transport = Transport(account.endpoint, credential, settings.api_version)
-    return Account(
-        alias, account.endpoint, transport, Budget(clock, settings.max_batch_requests), clock, metrics
-    )
 
 
 def _report_unknown(metrics: Metrics) -> Callable[[str, str], None]:

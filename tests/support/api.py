@@ -47,17 +47,16 @@ class Api:
         return self.gateway.metrics.registry.get_sample_value(name, labels) or 0
 
 
-def account_of(batch):
-    return AccountSettings(endpoint=batch.url, name=batch.account, key=batch.key)
+def account_of(batch, **more):
+    return AccountSettings(endpoint=batch.url, name=batch.account, key=batch.key, **more)
 
 
 @asynccontextmanager
 async def serve(batch, clock=None, **settings):
-    """A gateway whose default account is the given emulator or stub."""
+    """A gateway in front of an emulator or a stub, or of a dict of accounts' settings."""
+    accounts = batch if isinstance(batch, dict) else {"default": account_of(batch)}
     async with (
-        run_gateway(
-            Settings(**{"listen": "0", **settings}), {"default": account_of(batch)}, clock=clock
-        ) as gateway,
+        run_gateway(Settings(**{"listen": "0", **settings}), accounts, clock=clock) as gateway,
         grpc.aio.insecure_channel(str(gateway.address)) as channel,
     ):
         yield Api(channel, gateway)

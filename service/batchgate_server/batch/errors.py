@@ -39,6 +39,17 @@ class BadReplyError(BatchError):
         return cls(f"cannot be read: {error}" if error.path else error.problem)
 
 
+class NoTokenError(BatchError):
+    """Entra ID gave the gateway no token, so nothing was sent."""
+
+    def __init__(self) -> None:
+        super().__init__(
+            "NO_TOKEN",
+            "The gateway could not sign in to Entra ID; its log has the cause.",
+            maybe_applied=False,
+        )
+
+
 class ThrottledError(BatchError):
     """The account's request budget had no room in time, so nothing was sent."""
 

@@ -27,6 +27,8 @@ class Credential(Protocol):
     ) -> str:
         """The Authorization header for a request with an encoded path and lower-case header names."""
 
+    async def close(self) -> None: ...
+
 
 class SharedKey:
     def __init__(self, account: str, key: bytes) -> None:
@@ -45,3 +47,6 @@ class SharedKey:
         ]
         signature = hmac.digest(self._key, "\n".join(lines).encode(), "sha256")
         return f"SharedKey {self._account}:{b64encode(signature).decode()}"
+
+    async def close(self) -> None:
+        pass

@@ -62,6 +62,7 @@ class Transport:
 
     async def close(self) -> None:
         await self._session.close()
+        await self._credential.close()
 
 
 async def read_reply(response: aiohttp.ClientResponse) -> Reply:

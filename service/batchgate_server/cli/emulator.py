@@ -16,9 +16,12 @@ log = structlog.get_logger()
 @click.command()
 @click.option("--listen", metavar="HOST:PORT", default="127.0.0.1:10010", show_default=True)
 @click.option("--account", metavar="NAME", default=DEFAULT_ACCOUNT, show_default=True)
-@click.option("--key", metavar="BASE64", help="The account's key.  [default: a well-known one]")
+@click.option(
+    "--key", metavar="BASE64", help="The account's key.  [default: a well-known one; random with --run-tasks]"
+)
 @click.option("--demo", is_flag=True, help="Keep a workload moving, with some failures.")
-def emulator(listen: str, account: str, key: str | None, demo: bool) -> None:
+@click.option("--run-tasks", is_flag=True, help="Run tasks' command lines as local processes. Loopback only.")
+def emulator(listen: str, account: str, key: str | None, demo: bool, run_tasks: bool) -> None:
     """Serve a local Azure Batch, for the gateway or any Batch client."""
 
     async def main(stop: asyncio.Event) -> None:
@@ -30,9 +33,15 @@ def emulator(listen: str, account: str, key: str | None, demo: bool) -> None:
             {"endpoint": "localhost", "name": account, "key": DEFAULT_KEY if key is None else key},
             {"name": "--account", "key": "--key"},
         )
-        batch = Emulator(account=checked.name, key=checked.key.get_secret_value(), demo=demo)
-        with listening_on(address):
-            await batch.start(address.host, address.port)
+        assert checked.name
+        assert checked.key
+        try:
+            secret = None if key is None else checked.key.get_secret_value()
+            batch = Emulator(account=checked.name, key=secret, demo=demo, run_tasks=run_tasks)
+            with listening_on(address):
+                await batch.start(address.host, address.port)
+        except ValueError as error:
+            raise SettingsError(str(error)) from None
         try:
             log.info("serving the emulator", endpoint=batch.url, account=batch.account)
             values = {"endpoint": batch.url, "name": batch.account} | ({} if key else {"key": batch.key})

@@ -2,23 +2,18 @@
 
 import asyncio
 from contextlib import AsyncExitStack
+from pathlib import Path
 from typing import Any
 
 import click
 import structlog
+from pydantic import SecretStr
 
 from batchgate_emulator import Emulator
 from batchgate_server import __version__
 from batchgate_server.cli.process import run_until_signalled
 from batchgate_server.gateway import Gateway, run_gateway
-from batchgate_server.settings import (
-    ACCOUNT_VARIABLES,
-    DEFAULT_ALIAS,
-    AccountSettings,
-    SettingsError,
-    account_from_environment,
-    load_settings,
-)
+from batchgate_server.settings import DEFAULT_ALIAS, AccountSettings, load
 
 log = structlog.get_logger()
 
@@ -26,36 +21,31 @@ log = structlog.get_logger()
 @click.command()
 @click.option("--listen", metavar="HOST:PORT", help="Where to serve gRPC.  [default: 127.0.0.1:50051]")
 @click.option("--metrics-listen", metavar="HOST:PORT", help="Where to serve /metrics, /healthz and /readyz.")
+@click.option(
+    "--config", type=Path, envvar="BATCHGATE_CONFIG", metavar="FILE.toml", help="Settings and accounts."
+)
+@click.option("--credential", metavar="entra", help="Sign in to the account with Entra ID, not with its key.")
 @click.option("--api-version", metavar="V", help="The version of Batch's API.  [default: 2025-06-01]")
 @click.option("--min-poll-interval", metavar="SECONDS", help="The floor under streams' polls.  [default: 1]")
 @click.option("--emulator", is_flag=True, help="Serve an embedded emulator with a demo workload, not Azure.")
 @click.option("--insecure", is_flag=True, default=None, help="Allow an unguarded address off loopback.")
-def serve(emulator: bool, **flags: Any) -> None:
+def serve(config: Path | None, emulator: bool, **flags: Any) -> None:
     """Serve the gateway.
 
     The account comes from AZURE_BATCH_ENDPOINT, AZURE_BATCH_ACCOUNT and AZURE_BATCH_ACCESS_KEY.
     """
 
     async def main(stop: asyncio.Event) -> None:
-        settings = load_settings(flags)
+        settings, accounts = load(flags, config, emulator=emulator)
         async with AsyncExitStack() as stack:
             if emulator:
                 batch = await stack.enter_async_context(Emulator(demo=True))
-                account = AccountSettings.model_validate(
-                    {"endpoint": batch.url, "name": batch.account, "key": batch.key}
+                accounts[DEFAULT_ALIAS] = AccountSettings(
+                    endpoint=batch.url, name=batch.account, key=SecretStr(batch.key)
                 )
-            elif configured := account_from_environment():
-                account = configured
-            else:
-                raise SettingsError(
-                    f"no account: set {', '.join(ACCOUNT_VARIABLES.values())}, "
-                    "or pass --emulator to try the gateway without Azure"
-                )
-            gateway = await stack.enter_async_context(
-                run_gateway(settings, {DEFAULT_ALIAS: account}, emulator=emulator)
-            )
+            gateway = await stack.enter_async_context(run_gateway(settings, accounts, emulator=emulator))
             if emulator:
-                log.warning("serving the embedded emulator: nothing reaches Azure", endpoint=account.endpoint)
+                log.warning("serving the embedded emulator: nothing reaches Azure", endpoint=batch.url)
             _announce(gateway)
             await stop.wait()
             log.info("shutting down")

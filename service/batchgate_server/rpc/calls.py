@@ -32,10 +32,10 @@ Context = grpc.aio.ServicerContext[bytes, bytes]
 @dataclass(frozen=True)
 class Accounts:
     by_alias: Mapping[str, Account]
-    default: str | None
+    default: str  # There may be no such account.
 
     def find(self, alias: str) -> Account:
-        if account := self.by_alias.get(alias or self.default or ""):
+        if account := self.by_alias.get(alias or self.default):
             return account
         if not alias:
             raise CallError(

@@ -7,7 +7,13 @@ from urllib.parse import quote
 from google.rpc import error_details_pb2, status_pb2
 from grpc import StatusCode
 
-from batchgate_server.batch.errors import BadReplyError, BatchError, RefusedError, ThrottledError
+from batchgate_server.batch.errors import (
+    BadReplyError,
+    BatchError,
+    NoTokenError,
+    RefusedError,
+    ThrottledError,
+)
 from batchgate_server.codec import InvalidFieldError, MalformedJsonError
 from batchgate_server.watch.errors import ShuttingDownError
 
@@ -127,6 +133,8 @@ def _code(error: BatchError, *, is_write: bool) -> StatusCode:
     match error:
         case ThrottledError():
             return StatusCode.RESOURCE_EXHAUSTED
+        case NoTokenError():
+            return StatusCode.FAILED_PRECONDITION
         case RefusedError(code=code) if code in _BY_CODE:
             return _BY_CODE[code]
         case RefusedError(code=code) if code.endswith("QuotaReached"):

@@ -1,0 +1,26 @@
+"""What the gateway is told at start-up. Flags beat the environment, which beats the file."""
+
+from batchgate_server.settings.accounts import (
+    ACCOUNT_VARIABLES,
+    DEFAULT_ALIAS,
+    AccountSettings,
+    EntraKind,
+    account_from_environment,
+    check_account,
+)
+from batchgate_server.settings.gateway import Settings
+from batchgate_server.settings.load import load
+from batchgate_server.settings.values import Address, SettingsError
+
+__all__ = [
+    "ACCOUNT_VARIABLES",
+    "DEFAULT_ALIAS",
+    "AccountSettings",
+    "Address",
+    "EntraKind",
+    "Settings",
+    "SettingsError",
+    "account_from_environment",
+    "check_account",
+    "load",
+]

@@ -1,0 +1,121 @@
+"""The configuration file, several accounts, proxies and custom authorities."""
+
+import pytest
+from grpc import StatusCode
+
+from batchgate_server.settings import SettingsError, load
+from tests.support.api import account_of, failure, serve
+from tests.support.stub import StubBatch
+from tests.support.tls import Authority
+
+CONFIG = """
+min_poll_interval = 2
+api_version = "2026-10-01"
+default_account = "west"
+
+[accounts.west]
+endpoint = "west.batch.example/"
+name = "west"
+key_file = "west.key"
+
+[accounts.east]
+endpoint = "https://east.batch.example"
+name = "east"
+key_env = "EAST_KEY"
+
+[accounts.gov]
+endpoint = "gov.batch.example"
+credential = "workload-identity"
+scope = "https://batch.sovereign.example//.default"
+"""
+
+
+@pytest.fixture
+def config(tmp_path, monkeypatch):
+    (tmp_path / "west.key").write_bytes(b"\xef\xbb\xbfd2VzdA==\r\n")
+    monkeypatch.setenv("EAST_KEY", "ZWFzdA==")
+    (path := tmp_path / "batchgate.toml").write_text(CONFIG)
+    return path
+
+
+@pytest.mark.parametrize(("encoding", "newline"), [("utf-8", "\n"), ("utf-8-sig", "\r\n")])
+def test_a_file_gives_accounts_with_their_secrets_from_elsewhere(config, encoding, newline):
+    config.write_text(CONFIG, encoding=encoding, newline=newline)
+    settings, accounts = load({}, config)
+    assert (settings.default_account, accounts["west"].endpoint) == ("west", "https://west.batch.example")
+    assert [accounts[alias].read_key() for alias in ("west", "east")] == [b"west", b"east"]
+
+
+def test_flags_beat_the_environment_which_beats_the_file(config, monkeypatch):
+    monkeypatch.setenv("BATCHGATE_MIN_POLL_INTERVAL", "3")
+    assert load({}, config)[0].min_poll_interval == 3
+    settings, _ = load({"min_poll_interval": "4", "api_version": None}, config)
+    assert (settings.min_poll_interval, settings.api_version) == (4, "2026-10-01")
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "words"),
+    [
+        ("min_poll_interval", "min_pol_interval", "'min_pol_interval' is not a setting"),
+        ("= 2", "= 0", "min_poll_interval should be greater than 0"),
+        ("= 2", "= ", "line 2"),
+        ('"west"', '"north"', "default_account must be one of west, east, gov"),
+        ("key_file", "keyfile", "accounts.west.keyfile is not a setting"),
+        ("west.key", "absent.key", "cannot be read"),
+        ("EAST_KEY", "UNSET", "accounts.east has a key_env that is not set"),
+        ('key_env = "EAST_KEY"', 'key = "hunter2"', "use key_env or key_file"),
+        ('key_env = "EAST_KEY"', "", "accounts.east needs exactly one of"),
+        ('"gov.batch', '"http://gov.batch', "must use https://"),
+        ("workload-identity", "magic", "accounts.gov.credential should be 'entra'"),
+        ("[accounts.west]", '[accounts."a/b"]', "alias"),
+    ],
+)
+def test_a_bad_file_gets_a_message_that_names_the_cause(config, old, new, words):
+    config.write_text(CONFIG.replace(old, new, 1))
+    with pytest.raises(SettingsError, match=words) as caught:
+        load({}, config)
+    assert "hunter2" not in str(caught.value)
+
+
+def test_a_utf_16_file_is_told_what_toml_needs(config):
+    config.write_text(CONFIG, encoding="utf-16")
+    with pytest.raises(SettingsError, match="UTF-8"):
+        load({}, config)
+
+
+def test_entra_id_is_used_only_when_asked_for(monkeypatch):
+    monkeypatch.setenv("AZURE_BATCH_ENDPOINT", "a.batch.example")
+    with pytest.raises(SettingsError, match="--credential entra"):
+        load({}, None)
+    assert load({"credential": "entra"}, None)[1]["default"].credential == "entra"
+
+
+async def test_an_alias_picks_the_account_and_binds_its_page_tokens(stub):
+    stub.answer = {"value": [], "odata.nextLink": "https://x.example/?$skiptoken=a"}
+    async with StubBatch() as other, serve({"a": account_of(stub), "b": account_of(other)}) as api:
+        token = (await api.ListPools(account="a")).next_page_token
+        assert (
+            await failure(api.ListPools(account="b", page_token=token))
+        ).code == StatusCode.INVALID_ARGUMENT
+        assert (await failure(api.ListPools())).reason == "NO_DEFAULT_ACCOUNT"
+        assert (len(stub.requests), len(other.requests)) == (1, 0)
+
+
+@pytest.mark.parametrize(("no_proxy", "counts"), [("", (0, 1)), ("127.0.0.1", (1, 0))])
+async def test_the_usual_proxy_variables_hold(stub, monkeypatch, no_proxy, counts):
+    async with StubBatch() as proxy:
+        monkeypatch.setenv("HTTP_PROXY", proxy.url)
+        monkeypatch.setenv("NO_PROXY", no_proxy)
+        async with serve(stub) as api:
+            await api.ListPools()
+    assert (len(stub.requests), len(proxy.requests)) == counts
+
+
+async def test_a_private_authority_is_trusted_only_when_named(tmp_path, clock):
+    authority = Authority(tmp_path)
+    async with StubBatch(ssl_context=authority.server_context()) as batch:
+        accounts = {"named": account_of(batch, ca_file=authority.file), "not": account_of(batch)}
+        async with serve(accounts, clock) as api, clock.skipping_waits():
+            await api.ListPools(account="named")
+            error = await failure(api.ListPools(account="not"))
+    assert (len(batch.requests), "certificate" in error.message) == (1, True)

@@ -1,0 +1,60 @@
+"""A page that would pass gRPC's 4 MiB is cut, with nothing lost or doubled."""
+
+import pytest
+from grpc import StatusCode
+
+from tests.support.api import failure
+
+LONG = "x" * 30_000
+
+
+def paged(ids, seen):
+    """Batch's paging: sorted by id, with a link that resumes after the page's last id."""
+    rest = [each for each in sorted(ids) if each > seen.query.get("$skiptoken", "")]
+    page = rest[: int(seen.query.get("maxresults", 400))]
+    link = {"odata.nextLink": f"https://x.example/?$skiptoken={page[-1]}"} if page != rest else {}
+    return {"value": [{"id": each, "commandLine": LONG} for each in page], **link}
+
+
+@pytest.mark.parametrize(
+    "meanwhile", ["nothing", "last sent is deleted", "earlier ids arrive", "pages shrink"]
+)
+async def test_a_cut_page_resumes_after_the_last_id_sent(stub, stub_api, meanwhile):
+    original = [f"t{number:03}" for number in range(450)]
+    ids = set(original)
+    stub.answer = lambda seen: paged(ids, seen)
+    response = await stub_api.ListTasks(job_id="j")
+    got = [task.id for task in response.tasks]
+    assert 3.9 * 2**20 < response.ByteSize() <= 4 * 2**20
+    if meanwhile == "last sent is deleted":
+        ids -= {got[0], got[-1]}
+    elif meanwhile == "earlier ids arrive":
+        ids |= {f"a{number}" for number in range(300)}
+    while response.next_page_token:
+        size = 50 if meanwhile == "pages shrink" else 0
+        response = await stub_api.ListTasks(job_id="j", page_token=response.next_page_token, page_size=size)
+        got += [task.id for task in response.tasks]
+    assert got == original
+
+
+async def test_an_empty_page_with_a_link_does_not_end_the_list(stub, stub_api):
+    stub.answer = {"value": [], "odata.nextLink": "https://x.example/?$skiptoken=more"}
+    assert (await stub_api.ListPools()).next_page_token
+
+
+async def test_a_link_back_to_the_same_page_is_an_error(stub, stub_api):
+    stub.answer = {"value": [], "odata.nextLink": "https://x.example/?$skiptoken=same"}
+    token = (await stub_api.ListPools()).next_page_token
+    assert (await failure(stub_api.ListPools(page_token=token))).code == StatusCode.INTERNAL
+
+
+async def test_one_item_over_the_limit_is_a_clear_error(stub, stub_api):
+    stub.answer = {"value": [{"id": "t", "commandLine": "x" * 5 * 2**20}]}
+    assert (await failure(stub_api.ListTasks(job_id="j"))).reason == "ITEM_TOO_LARGE"
+
+
+async def test_a_stored_page_token_of_format_1_still_opens(stub, stub_api):
+    await stub_api.ListTasks(
+        job_id="j", filter="state eq 'active'", page_token="lAHECE80CsNnOplJqVdBVFYyOmFeYqA"
+    )
+    assert stub.requests[0].query["$skiptoken"] == "WATV2:a^b"
