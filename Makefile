@@ -18,19 +18,22 @@ lint: .venv/.dev  ## Run every static check
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
+	$(BIN)/mypy scripts/generate-reference
 	$(BIN)/lint-imports
 	$(BIN)/buf lint
 	$(BIN)/buf format --diff --exit-code
 	fresh=$$(mktemp -d) && trap 'rm -r "$$fresh"' EXIT && scripts/generate-stubs "$$fresh" && \
-	  diff -r -x __init__.py -x __pycache__ "$$fresh/batchgate/v1" clients/python/batchgate/v1
+	  diff -r -x __init__.py -x __pycache__ "$$fresh/batchgate/v1" clients/python/batchgate/v1 && \
+	  scripts/generate-reference "$$fresh/api" && diff -r "$$fresh/api" docs/api
 
 format: .venv/.dev  ## Format the Python and the protos
 	$(BIN)/ruff check --fix-only
 	$(BIN)/ruff format
 	$(BIN)/buf format --write
 
-stubs: .venv/.dev  ## Generate the Python stubs from protos/
+stubs: .venv/.dev  ## Generate the Python stubs and the API reference from protos/
 	scripts/generate-stubs clients/python
+	scripts/generate-reference docs/api
 
 lock: $(BIN)/python  ## Pin the development environment to match pyproject.toml
 	$(BIN)/python -m pip install --quiet uv

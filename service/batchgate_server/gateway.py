@@ -73,22 +73,29 @@ async def run_gateway(
             with listening_on(settings.metrics_listen):
                 metrics_address = await monitoring.start(settings.metrics_listen)
 
-        hub = Hub(clock, settings.min_poll_interval)
+        hub = Hub(clock, settings)
+        watches = Watches(hub, decoder)
         handlers = {
             **{
                 rpc.name: download(rpc, route) if route.is_download else passthrough(rpc, route, decoder)
                 for rpc in contract.methods()
                 if (route := routes().get(rpc.name))
             },
-            **statistics_handlers(Watches(hub, decoder)),
+            **statistics_handlers(watches),
             "GetGatewayInfo": gateway_info(accounts, settings.api_version, emulator=emulator),
         }
         with listening_on(settings.listen):
             _try_port(settings.listen)
-            server = RpcServer(Dispatcher(accounts, clock, metrics), handlers)
+            server = RpcServer(Dispatcher(accounts, clock, metrics, settings), handlers)
             address = await server.start(settings.listen)
         serving = True
         try:
+            if settings.export:
+                from batchgate_server.exporter import run_exporter
+
+                await stack.enter_async_context(
+                    run_exporter(watches, by_alias.values(), settings, clock, metrics)
+                )
             yield Gateway(address, metrics_address, metrics)
         finally:
             serving = False

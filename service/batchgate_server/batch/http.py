@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Self
 
 import msgspec
+from whenever import Instant
 from yarl import URL
 
 from batchgate_server.codec import MalformedJsonError
@@ -34,6 +35,14 @@ class Reply:
     @property
     def request_id(self) -> str:
         return self.header("request-id")
+
+    @property
+    def date(self) -> float | None:
+        """The time by Batch's clock, which may differ from ours."""
+        try:
+            return Instant.parse_rfc2822(self.header("date")).timestamp()
+        except ValueError:
+            return None
 
     def header(self, name: str) -> str:
         """The value as text that protobuf can carry, or "" if it is absent."""

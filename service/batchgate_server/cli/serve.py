@@ -27,6 +27,8 @@ log = structlog.get_logger()
 @click.option("--credential", metavar="entra", help="Sign in to the account with Entra ID, not with its key.")
 @click.option("--api-version", metavar="V", help="The version of Batch's API.  [default: 2025-06-01]")
 @click.option("--min-poll-interval", metavar="SECONDS", help="The floor under streams' polls.  [default: 1]")
+@click.option("--export", is_flag=True, default=None, help="Add pools' and jobs' figures to /metrics.")
+@click.option("--export-jobs", metavar="PATTERN,...", help="Also count these jobs' tasks and CPU seconds.")
 @click.option("--emulator", is_flag=True, help="Serve an embedded emulator with a demo workload, not Azure.")
 @click.option("--insecure", is_flag=True, default=None, help="Allow an unguarded address off loopback.")
 def serve(config: Path | None, emulator: bool, **flags: Any) -> None:

@@ -20,6 +20,8 @@ from batchgate_server.batch.http import Reply, Request
 from batchgate_server.clock import Clock
 from batchgate_server.metrics import Metrics
 from batchgate_server.rpc.errors import CallError, translate
+from batchgate_server.settings import Settings
+from batchgate_server.watch.errors import LimitError
 
 log = structlog.get_logger()
 
@@ -86,10 +88,12 @@ class Handler:
 
 
 class Dispatcher:
-    def __init__(self, accounts: Accounts, clock: Clock, metrics: Metrics) -> None:
+    def __init__(self, accounts: Accounts, clock: Clock, metrics: Metrics, settings: Settings) -> None:
         self._accounts = accounts
         self._clock = clock
         self._metrics = metrics
+        self._settings = settings
+        self._streams = 0
 
     def wrap(self, rpc: MethodDescriptor, handler: Handler) -> "grpc.RpcMethodHandler[bytes, bytes]":
         parse = _parser(rpc)
@@ -100,10 +104,16 @@ class Dispatcher:
             return response
 
         async def streaming(data: bytes, call: Call) -> None:
-            with self._metrics.streams.labels(rpc.name).track_inprogress():
-                async with aclosing(serve(parse(data), call)) as responses:
-                    async for response in responses:
-                        await call.context.write(response)
+            if self._streams >= self._settings.max_streams:
+                raise LimitError("max_streams", self._settings.max_streams)
+            self._streams += 1
+            try:
+                with self._metrics.streams.labels(rpc.name).track_inprogress():
+                    async with aclosing(serve(parse(data), call)) as responses:
+                        async for response in responses:
+                            await call.context.write(response)
+            finally:
+                self._streams -= 1
 
         if rpc.server_streaming:
             return grpc.unary_stream_rpc_method_handler(self._supervise(rpc, handler, streaming))

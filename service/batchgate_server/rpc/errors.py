@@ -15,7 +15,7 @@ from batchgate_server.batch.errors import (
     ThrottledError,
 )
 from batchgate_server.codec import InvalidFieldError, MalformedJsonError
-from batchgate_server.watch.errors import ShuttingDownError
+from batchgate_server.watch.errors import LimitError, ShuttingDownError
 
 BATCH_DOMAIN = "batch.azure.com"
 GATEWAY_DOMAIN = "batchgate"
@@ -97,6 +97,9 @@ def translate(error: Exception, *, is_write: bool) -> CallError | None:
             return translate(BadReplyError.of(error), is_write=is_write)
         case ShuttingDownError():
             result = CallError(StatusCode.UNAVAILABLE, "SHUTTING_DOWN", "This gateway is shutting down.")
+        case LimitError():
+            result = CallError(StatusCode.RESOURCE_EXHAUSTED, "LIMIT_REACHED", str(error))
+            result.metadata["setting"] = error.setting
         case BatchError():
             result = _from_batch(error, is_write=is_write)
             applied = "unknown" if error.maybe_applied else "no"

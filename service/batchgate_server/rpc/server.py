@@ -12,6 +12,9 @@ from batchgate_server.settings import Address
 
 _OPTIONS = [
     ("grpc.so_reuseport", 0),  # Or a second gateway would share the port without a word.
+    # By default gRPC turns away most of a burst of reconnecting streams before we see them.
+    ("grpc.server.max_pending_requests", 100_000),
+    ("grpc.server.max_pending_requests_hard_limit", 100_000),
 ]
 
 

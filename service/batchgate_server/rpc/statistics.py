@@ -1,6 +1,6 @@
 """The handlers of StatisticsService."""
 
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import AsyncGenerator, Callable, Collection, Sequence
 from typing import Any
 
 from batchgate_server.batch.account import Account
@@ -10,17 +10,35 @@ from batchgate_server.rpc.calls import Call, Handler
 from batchgate_server.watch.subscription import Subscription
 from batchgate_server.watch.watches import Joined, Watches
 
+MAX_NAMED_JOBS = 1000  # Each costs Batch two requests a poll.
+
+_Join = Callable[[Account, Any, float | None, Collection[str]], Joined]
+
 
 def statistics_handlers(watches: Watches) -> dict[str, Handler]:
+    def pools(account: Account, _request: Any, interval: float | None, keys: Collection[str]) -> Joined:
+        return watches.pools(account, interval, keys)
+
+    def jobs(account: Account, _request: Any, interval: float | None, keys: Collection[str]) -> Joined:
+        if len(keys) > MAX_NAMED_JOBS:
+            raise InvalidFieldError("job_ids", f"names over {MAX_NAMED_JOBS} jobs")
+        return watches.jobs(account, interval, keys)
+
+    def nodes(account: Account, request: Any, interval: float | None, _keys: Collection[str]) -> Joined:
+        return watches.nodes(account, request.pool_id, interval)
+
+    def tasks(account: Account, request: Any, interval: float | None, keys: Collection[str]) -> Joined:
+        return watches.tasks(account, request.job_id, interval, keys)
+
     return {
-        "WatchPoolStatistics": _watch("pool_ids", lambda account, _, wish: watches.pools(account, wish)),
-        "WatchTaskStatistics": _watch(
-            "task_ids", lambda account, request, wish: watches.tasks(account, request.job_id, wish)
-        ),
+        "WatchPoolStatistics": _watch(pools, "pool_ids"),
+        "WatchJobStatistics": _watch(jobs, "job_ids"),
+        "WatchNodeStatistics": _watch(nodes),
+        "WatchTaskStatistics": _watch(tasks, "task_ids"),
     }
 
 
-def poll_wish(request: Any) -> float | None:
+def poll_interval(request: Any) -> float | None:
     if not request.HasField("poll_interval"):
         return None
     seconds: float = request.poll_interval.seconds + request.poll_interval.nanos / 1e9
@@ -29,14 +47,18 @@ def poll_wish(request: Any) -> float | None:
     return seconds
 
 
-def _watch(ids_field: str | None, join: Callable[[Account, Any, float | None], Joined]) -> Handler:
+def keys_of(field: str, ids: Sequence[str]) -> tuple[str, ...]:
+    for index, each in enumerate(ids):
+        path_segment(f"{field}[{index}]", each)
+    return tuple(dict.fromkeys(each.lower() for each in ids))
+
+
+def _watch(join: _Join, ids_field: str = "") -> Handler:
     async def serve(request: Any, call: Call) -> AsyncGenerator[bytes, None]:
         account = call.account(request.account)
-        ids = getattr(request, ids_field) if ids_field else ()
-        for index, each in enumerate(ids):
-            path_segment(f"{ids_field}[{index}]", each)
-        with join(account, request, poll_wish(request)) as poller:
-            async for message in Subscription(poller, ids, request.resume_token).messages():
+        keys = keys_of(ids_field, getattr(request, ids_field, ()))
+        with join(account, request, poll_interval(request), keys) as poller:
+            async for message in Subscription(poller, keys, request.resume_token).messages():
                 yield message
 
     return Handler(serve)

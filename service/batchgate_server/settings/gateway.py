@@ -6,7 +6,7 @@ from pydantic import Field
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from batchgate_server.settings.accounts import EntraKind
-from batchgate_server.settings.values import Address, ApiVersion, File, Listen
+from batchgate_server.settings.values import Address, ApiVersion, File, Listen, Names
 
 
 class Settings(BaseSettings):
@@ -17,6 +17,13 @@ class Settings(BaseSettings):
     insecure: bool = False
     api_version: ApiVersion = "2025-06-01"
     min_poll_interval: float = Field(default=1.0, gt=0, le=600)
+    full_list_interval: float = Field(default=600.0, gt=0, allow_inf_nan=False)
+    max_streams: int = Field(default=20_000, ge=1)
+    max_watched_collections: int = Field(default=2_000, ge=1)
+    max_watched_tasks: int = Field(default=2_000_000, ge=1)
+    export: bool = False
+    export_interval: float = Field(default=15.0, gt=0, le=600)
+    export_jobs: Names = ()
     default_account: str | None = None
 
     # For the account in the environment. Accounts in the file have their own.

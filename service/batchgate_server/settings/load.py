@@ -30,6 +30,10 @@ def load(
             f"{settings.listen} is not on loopback, and whoever reaches it can run commands on the account: "
             "pass --insecure if something else guards it"
         )
+    if settings.export_jobs and not settings.export:
+        raise SettingsError("export_jobs does nothing without --export")
+    if settings.export and not settings.metrics_listen:
+        raise SettingsError("--export needs --metrics-listen")
     if emulator:
         return settings.model_copy(update={"default_account": None}), {}
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Self
 
-from pydantic import AfterValidator, PlainValidator, ValidationError, ValidationInfo
+from pydantic import AfterValidator, BeforeValidator, PlainValidator, ValidationError, ValidationInfo
 from pydantic_settings import NoDecode
 from yarl import URL
 
@@ -73,6 +73,11 @@ def _api_version(text: str) -> str:
     return version
 
 
+def _names(value: object) -> object:
+    """A list in the file; separated by commas in a flag or a variable."""
+    return re.findall(r"[^\s,]+", value) if isinstance(value, str) else value
+
+
 def _file(path: Path, info: ValidationInfo) -> Path:
     """A relative path in the configuration file starts at that file's folder."""
     path = Path((info.context or {}).get("folder", ""), path.expanduser())
@@ -86,6 +91,7 @@ def _file(path: Path, info: ValidationInfo) -> Path:
 Listen = Annotated[Address, NoDecode, PlainValidator(Address.parse)]
 Endpoint = Annotated[str, AfterValidator(_endpoint)]
 ApiVersion = Annotated[str, AfterValidator(_api_version)]
+Names = Annotated[tuple[str, ...], NoDecode, BeforeValidator(_names)]
 File = Annotated[Path, AfterValidator(_file)]
 
 

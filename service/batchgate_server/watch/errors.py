@@ -3,3 +3,11 @@
 
 class ShuttingDownError(Exception):
     """The gateway is stopping."""
+
+
+class LimitError(Exception):
+    """A new watch would pass one of the gateway's limits. Those that are open go on."""
+
+    def __init__(self, setting: str, limit: int) -> None:
+        super().__init__(f"This gateway is at its limit: {setting} is {limit}.")
+        self.setting = setting

@@ -1,12 +1,13 @@
 """The pollers that are running: one for each account and collection."""
 
 import asyncio
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 
 from batchgate_server.clock import Clock, Timer
-from batchgate_server.watch.errors import ShuttingDownError
-from batchgate_server.watch.poller import Poller, Source
+from batchgate_server.settings import Settings
+from batchgate_server.watch.errors import LimitError, ShuttingDownError
+from batchgate_server.watch.poller import Poller, Source, Wish
 
 DEFAULT_INTERVAL = 5.0
 LONGEST_INTERVAL = 600.0
@@ -14,48 +15,69 @@ LINGER = 60.0  # An idle poller sends nothing, but keeps its view this long for 
 
 
 class Hub:
-    def __init__(self, clock: Clock, min_interval: float) -> None:
-        self._clock = clock
-        self._min_interval = min_interval
+    def __init__(self, clock: Clock, settings: Settings) -> None:
+        self.clock = clock
+        self.settings = settings
         self._pollers: dict[str, Poller] = {}
-        self._expiries: dict[str, Timer] = {}
-        self._tasks: set[asyncio.Task[None]] = set()
+        self._expiries: dict[str, Timer] = {}  # Of the idle pollers, oldest first.
+        self._task_counts: dict[str, int] = {}
+        self._running: set[asyncio.Task[None]] = set()
         self._closed = False
 
     @contextmanager
-    def join(self, name: str, source: Callable[[], Source], wish: float | None = None) -> Iterator[Poller]:
+    def join(
+        self, name: str, source: Callable[[], Source], interval: float | None, keys: Collection[str]
+    ) -> Iterator[Poller]:
         """The poller of the named collection, started if need be, and polling while the block runs."""
         if self._closed:
             raise ShuttingDownError
-        interval = max(self._min_interval, min(DEFAULT_INTERVAL if wish is None else wish, LONGEST_INTERVAL))
+        interval = DEFAULT_INTERVAL if interval is None else min(interval, LONGEST_INTERVAL)
+        wish = Wish(max(interval, self.settings.min_poll_interval), keys)
         poller = self._pollers.get(name) or self._start(name, source())
         if expiry := self._expiries.pop(name, None):
             expiry.cancel()
-        poller.join(interval)
+        poller.join(wish)
         try:
             yield poller
         finally:
-            poller.leave(interval)
+            poller.leave(wish)
             if poller.is_idle and not poller.stopped:
-                linger = 0 if poller.failure and poller.failure.is_gone else LINGER
-                self._expiries[name] = self._clock.call_at(
-                    self._clock.monotonic() + linger, lambda: self._stop(name)
+                # One that has nothing to keep still spaces the polls of a caller that asks in a loop.
+                linger = self.settings.min_poll_interval if poller.has_ended else LINGER
+                self._expiries[name] = self.clock.call_at(
+                    self.clock.monotonic() + linger, lambda: self._stop(name)
                 )
+
+    def hold_tasks(self, name: str, count: int, *, is_new: bool) -> None:
+        """Notes how many tasks a poller holds. Only one that is about to list its job can be refused."""
+        limit = self.settings.max_watched_tasks
+        self._task_counts.pop(name, None)
+        while is_new and sum(self._task_counts.values()) + count > limit:
+            idle = next((other for other in self._expiries if other in self._task_counts), None)
+            if idle is None or count > limit:
+                raise LimitError("max_watched_tasks", limit)
+            self._stop(idle)
+        self._task_counts[name] = count
 
     async def close(self) -> None:
         """Ends every watch with ShuttingDownError."""
         self._closed = True
         for name in list(self._pollers):
             self._stop(name)
-        await asyncio.gather(*self._tasks, return_exceptions=True)
+        await asyncio.gather(*self._running, return_exceptions=True)
 
     def _start(self, name: str, source: Source) -> Poller:
-        poller = self._pollers[name] = Poller(name, source, self._clock)
-        self._tasks.add(poller.task)
-        poller.task.add_done_callback(self._tasks.discard)
+        if len(self._pollers) >= self.settings.max_watched_collections:
+            if not self._expiries:
+                raise LimitError("max_watched_collections", self.settings.max_watched_collections)
+            self._stop(next(iter(self._expiries)))
+        poller = self._pollers[name] = Poller(name, source, self.clock)
+        self._running.add(poller.task)
+        poller.task.add_done_callback(self._running.discard)
         return poller
 
     def _stop(self, name: str) -> None:
         self._pollers.pop(name).stop()
+        self._task_counts.pop(name, None)
         if expiry := self._expiries.pop(name, None):
             expiry.cancel()

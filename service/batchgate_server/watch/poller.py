@@ -3,8 +3,9 @@
 import asyncio
 import secrets
 from collections import Counter
+from collections.abc import Collection, Iterable, Set
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Protocol, TypeVar
 
 import structlog
 
@@ -12,11 +13,14 @@ from batchgate_server.batch.errors import BadReplyError, BatchError, RefusedErro
 from batchgate_server.clock import Clock, new_alarm, ring
 from batchgate_server.codec import MalformedJsonError
 from batchgate_server.watch.entries import Kind
-from batchgate_server.watch.errors import ShuttingDownError
+from batchgate_server.watch.errors import LimitError, ShuttingDownError
 from batchgate_server.watch.ledger import Findings, Ledger
 
 log = structlog.get_logger()
 
+T = TypeVar("T")
+
+_ALL = ""
 _WAVE = 64  # Subscribers woken at a time, so that unary calls get their turn in between.
 
 
@@ -26,16 +30,31 @@ class Source(Protocol):
     kind: Kind
     gone_code: str | None  # Batch's code for the absence of the collection's job or pool.
 
-    async def poll(self, held: Ledger) -> Findings:
-        """All that differs from what is held, or an exception: nothing of a failed poll is kept."""
+    async def poll(self, held: Ledger, wanted: Set[str] | None) -> Findings:
+        """All that differs from what is held, or an exception: nothing of a failed poll is kept.
+
+        If every subscriber has named its ids, they are `wanted`, and the source may drop all others.
+        """
+
+
+@dataclass(frozen=True, slots=True)
+class Wish:
+    interval: float  # Seconds from the end of one poll to the start of the next.
+    keys: Collection[str]  # None at all means the whole collection.
 
 
 @dataclass(frozen=True, slots=True)
 class Failure:
     error: BatchError
-    poll: int  # The latest poll that failed.
     since: float  # When the first of this run of failed polls began.
-    is_gone: bool
+
+
+@dataclass(frozen=True, slots=True)
+class _Ending:
+    """A poll found that there is nothing to watch. Those who join later get a poll of their own."""
+
+    error: Exception
+    poll: int
 
 
 class Poller:
@@ -51,7 +70,9 @@ class Poller:
         self.read_time = 0.0  # When the ledger's poll began.
         self.failure: Failure | None = None
         self.stopped = False
-        self._wishes: Counter[float] = Counter()
+        self._ending: _Ending | None = None
+        self._intervals: Counter[float] = Counter()
+        self._wanted: Counter[str] = Counter()
         self._rescheduled = new_alarm()
         self._await_news: dict[asyncio.Future[None], None] = {}
         self._await_poll: dict[asyncio.Future[None], None] = {}
@@ -59,24 +80,29 @@ class Poller:
 
     @property
     def is_idle(self) -> bool:
-        return not self._wishes
+        return not self._intervals
 
-    def join(self, interval: float) -> None:
-        self._wishes[interval] += 1
-        if self._wishes[interval] == 1:
+    @property
+    def has_ended(self) -> bool:
+        """Whether the last poll found nothing to watch."""
+        return self._ending is not None and self._ending.poll == self.polls_begun
+
+    def join(self, wish: Wish) -> None:
+        self._intervals[wish.interval] += 1
+        self._wanted.update(wish.keys or [_ALL])
+        if self._intervals[wish.interval] == 1:
             ring(self._rescheduled)
 
-    def leave(self, interval: float) -> None:
-        self._wishes[interval] -= 1
-        if not self._wishes[interval]:
-            del self._wishes[interval]
+    def leave(self, wish: Wish) -> None:
+        _discount(self._intervals, [wish.interval])
+        _discount(self._wanted, wish.keys or [_ALL])
 
     def check(self, first_poll: int) -> None:
         """Raises if it is all over for a reader that counts polls from `first_poll` on."""
         if self.stopped:
             raise ShuttingDownError
-        if self.failure and self.failure.is_gone and self.failure.poll >= first_poll:
-            raise self.failure.error.with_traceback(None)
+        if self._ending and self._ending.poll >= first_poll:
+            raise self._ending.error.with_traceback(None)
 
     async def wait(self, until: float, *, any_poll: bool) -> None:
         """Returns at the deadline, or after a poll that changed something or failed; or after any poll."""
@@ -98,9 +124,9 @@ class Poller:
         ended = float("-inf")
         while True:
             self._rescheduled = new_alarm()
-            if not self._wishes:
+            if not self._intervals:
                 await self._rescheduled
-            elif (due := ended + min(self._wishes)) > self.clock.monotonic():
+            elif (due := ended + min(self._intervals)) > self.clock.monotonic():
                 await self.clock.wait(self._rescheduled, due)
             else:
                 has_news = await self._poll()
@@ -108,22 +134,29 @@ class Poller:
                 await self._wake([*self._await_poll, *(self._await_news if has_news else ())])
 
     async def _poll(self) -> bool:
+        """Returns whether there is news for subscribers that are up to date."""
         self.polls_begun += 1
         began, earlier = self.clock.now(), self.failure
         try:
-            findings = await self.source.poll(self.ledger)
+            findings = await self.source.poll(
+                self.ledger, None if _ALL in self._wanted else set(self._wanted)
+            )
         except Exception as cause:
+            if isinstance(cause, LimitError) or (
+                isinstance(cause, RefusedError) and cause.code == self.source.gone_code
+            ):
+                self._ending, self.failure = _Ending(cause, self.polls_begun), None
+                return True
             error = self._explain(cause)
-            is_gone = isinstance(error, RefusedError) and error.code == self.source.gone_code
-            self.failure = Failure(error, self.polls_begun, earlier.since if earlier else began, is_gone)
-            if not is_gone and not (earlier and earlier.error.reason == error.reason):
+            self.failure = Failure(error, earlier.since if earlier else began)
+            if not (earlier and earlier.error.reason == error.reason):
                 log.warning(
                     "polls are failing", watch=self.name, reason=error.reason, request_id=error.request_id
                 )
             return True
         self.ledger.apply(self.polls_begun, findings)
         self.read_time, self.failure = began, None
-        if earlier and not earlier.is_gone:
+        if earlier:
             log.info("polls work again", watch=self.name)
         return earlier is not None or self.ledger.changed_at == self.ledger.version
 
@@ -141,3 +174,10 @@ class Poller:
             for alarm in alarms[start : start + _WAVE]:
                 ring(alarm)
             await asyncio.sleep(0)
+
+
+def _discount(counter: Counter[T], keys: Iterable[T]) -> None:
+    for key in keys:
+        counter[key] -= 1
+        if not counter[key]:
+            del counter[key]

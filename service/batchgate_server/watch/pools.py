@@ -1,60 +1,56 @@
 """The source of pool samples."""
 
-from google.protobuf.field_mask_pb2 import FieldMask
+from collections.abc import Set
 
 from batchgate.v1.account_service_pb2 import ListPoolNodeCountsRequest
 from batchgate.v1.pool_pb2 import CloudPool, PoolNodeCounts
 from batchgate.v1.pool_service_pb2 import GetPoolRequest, ListPoolsRequest
 from batchgate.v1.sample_pb2 import PoolSample
 from batchgate.v1.statistics_service_pb2 import WatchPoolStatisticsResponse
+from batchgate_server.clock import Clock
+from batchgate_server.watch import conditions
 from batchgate_server.watch.entries import Kind
 from batchgate_server.watch.ledger import Findings, Ledger
-from batchgate_server.watch.reader import ID_ONLY, Reader, note
+from batchgate_server.watch.reader import Reader
+from batchgate_server.watch.survey import Lookups, Survey, copy_shared, key_of, mask_for
 
 POOLS = Kind(WatchPoolStatisticsResponse)
 
-_COPIED = FieldMask(
-    paths=[
-        name for name in PoolSample.DESCRIPTOR.fields_by_name if name in CloudPool.DESCRIPTOR.fields_by_name
-    ]
+_MASK = mask_for(PoolSample, CloudPool, "task_slots_per_node", *conditions.FIELDS)
+_LOOKUPS = Lookups(
+    CloudPool,
+    lambda mask: ListPoolsRequest(read_mask=mask),
+    lambda key, mask: GetPoolRequest(pool_id=key, read_mask=mask),
+    "PoolNotFound",
 )
-_READ = FieldMask(paths=[*_COPIED.paths, "task_slots_per_node"])
 
 
 class PoolSource:
     kind = POOLS
     gone_code: str | None = None
 
-    def __init__(self, reader: Reader) -> None:
+    def __init__(self, reader: Reader, clock: Clock) -> None:
         self._reader = reader
+        self._clock = clock
 
-    async def poll(self, held: Ledger) -> Findings:
-        reader = self._reader
-        pools = [pool async for pool in reader.each(ListPoolsRequest(read_mask=_READ), CloudPool)]
-        counts = {
+    async def poll(self, held: Ledger, wanted: Set[str] | None) -> Findings:
+        reader, survey = self._reader, Survey(POOLS, held)
+        pools = [pool async for pool in reader.each(_LOOKUPS.listing(_MASK), CloudPool)]
+        all_counts = {
             each.pool_id.lower(): each
             async for each in reader.each(ListPoolNodeCountsRequest(), PoolNodeCounts)
         }
-        findings = Findings()
-        seen = {
-            note(findings, held.entries, POOLS, _sample(pool, counts.get(pool.id.lower()))) for pool in pools
-        }
-        findings.removed = await reader.absent(
-            held.entries.keys() - seen,
-            CloudPool,
-            ListPoolsRequest(read_mask=ID_ONLY),
-            lambda key: GetPoolRequest(pool_id=key, read_mask=ID_ONLY),
-            "PoolNotFound",
-        )
-        return findings
-
-
-def _sample(pool: CloudPool, counts: PoolNodeCounts | None) -> PoolSample:
-    sample = PoolSample(
-        **{field.name: value for field, value in pool.ListFields() if field.name in _COPIED.paths}
-    )
-    if counts:
-        sample.node_counts.CopyFrom(counts)
-        usable = sum(each.idle + each.running for each in (counts.dedicated, counts.low_priority))
-        sample.usable_slots = usable * (pool.task_slots_per_node or 1)
-    return sample
+        now = reader.batch_time or self._clock.now()
+        unseen = set(survey.held)
+        for pool in pools:
+            sample, earlier = copy_shared(pool, PoolSample), survey.earlier(pool)
+            if counts := all_counts.get(key_of(pool)):
+                sample.node_counts.CopyFrom(counts)
+                usable = sum(each.idle + each.running for each in (counts.dedicated, counts.low_priority))
+                sample.usable_slots = usable * (pool.task_slots_per_node or 1)
+            sample.conditions.extend(
+                conditions.conditions(pool, counts, earlier.conditions if earlier else (), now)
+            )
+            unseen.discard(survey.see(sample))
+        await survey.drop_if_absent(unseen, reader, _LOOKUPS)
+        return survey.findings

@@ -1,72 +1,64 @@
-"""The reads that every source makes."""
+"""Reads of Batch that the gateway makes for itself."""
 
-from collections.abc import AsyncIterator, Callable, Collection, Mapping
-from typing import Any, TypeVar
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from itertools import islice
+from typing import TypeVar
 
-from google.protobuf.field_mask_pb2 import FieldMask
 from google.protobuf.message import Message
 
 from batchgate_server.batch.account import Account
 from batchgate_server.batch.errors import RefusedError
 from batchgate_server.batch.routes import request_for
-from batchgate_server.codec import Decoder, MalformedJsonError
-from batchgate_server.watch.entries import Kind
-from batchgate_server.watch.ledger import Findings
+from batchgate_server.codec import Decoder
 
 M = TypeVar("M", bound=Message)
+T = TypeVar("T")
+R = TypeVar("R")
 
-ID_ONLY = FieldMask(paths=["id"])
-_CONFIRM_SINGLY = 20
+_ITEMS_PER_TURN = 100  # A whole page would keep the event loop from calls for too long.
+_SIDE_BY_SIDE = 8
 
 
 class Reader:
     """Reads an account at a poll's priority. Its arguments are pass-through RPCs' requests."""
 
     def __init__(self, account: Account, decoder: Decoder) -> None:
-        self.account = account
-        self.decoder = decoder
+        self._account = account
+        self._decoder = decoder
+        self.batch_time: float | None = None  # Batch's clock at the last reply.
 
     async def get(self, request: Message, model: type[M]) -> M:
-        self.decoder.decode((await self.account.poll(request_for(request))).body, result := model())
+        reply = await self._account.poll(request_for(request))
+        self.batch_time = reply.date
+        self._decoder.decode(reply.body, result := model())
         return result
 
-    async def find(self, request: Message, model: type[M], absent_code: str) -> M | None:
+    async def find(self, request: Message, model: type[M], *absent_codes: str) -> M | None:
         try:
             return await self.get(request, model)
         except RefusedError as error:
-            if error.code == absent_code:
+            if error.code in absent_codes:
                 return None
             raise
 
     async def each(self, request: Message, model: type[M]) -> AsyncIterator[M]:
-        async for page, _ in self.account.poll_pages(request_for(request)):
-            for item in page.value:
-                self.decoder.decode(item, result := model())
+        async for page, reply in self._account.poll_pages(request_for(request)):
+            self.batch_time = reply.date
+            for count, item in enumerate(page.value, 1):
+                self._decoder.decode(item, result := model())
                 yield result
-
-    async def absent(
-        self, keys: Collection[str], model: Any, listing: Any, get: Callable[[str], Message], absent_code: str
-    ) -> set[str]:
-        """Which of the keys that a listing lacked are really gone. Paging is not atomic, and can skip."""
-        if len(keys) <= _CONFIRM_SINGLY:
-            return {key for key in keys if await self.find(get(key), model, absent_code) is None}
-        gone = set(keys)
-        async for item in self.each(listing, model):
-            gone.discard(key_of(item))
-        return gone
+                if count % _ITEMS_PER_TURN == 0:
+                    await asyncio.sleep(0)
 
 
-def key_of(resource: Any) -> str:
-    if not resource.id:
-        raise MalformedJsonError("id", "is missing")
-    return str(resource.id.lower())
-
-
-def note(findings: Findings, held: Mapping[str, bytes], kind: Kind, sample: Any) -> str:
-    """Adds the sample to the findings if it is news, and returns its key."""
-    key, entry = key_of(sample), kind.entry(sample)
-    if held.get(key) == entry:
-        findings.updated.pop(key, None)
-    else:
-        findings.updated[key] = entry
-    return key
+async def side_by_side(read: Callable[[T], Awaitable[R]], items: Iterable[T]) -> list[R]:
+    """`read` of each item, in order, a few at a time."""
+    results: list[R] = []
+    rest = iter(items)
+    while group := list(islice(rest, _SIDE_BY_SIDE)):
+        for result in await asyncio.gather(*map(read, group), return_exceptions=True):
+            if isinstance(result, BaseException):
+                raise result
+            results.append(result)
+    return results

@@ -1,6 +1,6 @@
 """One caller's stream: a cursor into a poller's ledger, with no queue of its own."""
 
-from collections.abc import AsyncGenerator, Iterable, Iterator
+from collections.abc import AsyncGenerator, Collection, Iterator
 from functools import lru_cache
 
 import msgspec
@@ -21,12 +21,12 @@ class _Token(msgspec.Struct, array_like=True, tag=1):
 
 
 class Subscription:
-    def __init__(self, poller: Poller, ids: Iterable[str], resume_token: str) -> None:
+    def __init__(self, poller: Poller, keys: Collection[str], resume_token: str) -> None:
         self._poller = poller
         self._ledger = poller.ledger
         self._kind = poller.source.kind
-        self._keys = tuple(sorted({each.lower() for each in ids}))
-        self._digest = tokens.digest(*self._keys)
+        self._keys = keys
+        self._digest = tokens.digest(*sorted(keys))
         self._first_poll = poller.polls_begun + 1  # An earlier poll may be older than what the caller knows.
         self._cursor = self._resume(resume_token)
         self._is_current = False  # A checkpoint went out, and no sample or failure since.
@@ -85,7 +85,7 @@ class Subscription:
 
     def _status(self, *, must_speak: bool) -> Iterator[bytes]:
         failure = self._poller.failure
-        if failure and not failure.is_gone:
+        if failure:
             told = self._told
             if (
                 must_speak

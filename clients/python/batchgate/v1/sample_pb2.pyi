@@ -5,6 +5,8 @@ What the statistics streams say of each resource. Every caller gets the same byt
 holds no secret. A figure that Batch has not given is unset, never zero.
 """
 
+from batchgate.v1 import job_pb2 as _job_pb2
+from batchgate.v1 import node_pb2 as _node_pb2
 from batchgate.v1 import pool_pb2 as _pool_pb2
 from batchgate.v1 import task_pb2 as _task_pb2
 from collections import abc as _abc
@@ -204,6 +206,157 @@ class PoolCondition(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___PoolCondition: _TypeAlias = PoolCondition  # noqa: Y015
+
+@_typing.final
+class JobSample(_message.Message):
+    """A job's task counts, beside Batch's slower statistics."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ID_FIELD_NUMBER: _builtins.int
+    STATE_FIELD_NUMBER: _builtins.int
+    CREATION_TIME_FIELD_NUMBER: _builtins.int
+    POOL_ID_FIELD_NUMBER: _builtins.int
+    TASK_COUNTS_FIELD_NUMBER: _builtins.int
+    TASK_SLOT_COUNTS_FIELD_NUMBER: _builtins.int
+    STATS_FIELD_NUMBER: _builtins.int
+    id: _builtins.str
+    """The job's id, spelt as Batch spells it."""
+    state: _job_pb2.JobState.ValueType
+    """Where the job is in its life."""
+    pool_id: _builtins.str
+    """The pool that it runs on, an auto pool too. Empty until it has one. Its letter case may differ from the pool's."""
+    @_builtins.property
+    def creation_time(self) -> _timestamp_pb2.Timestamp:
+        """A new value under the same id means that the job was deleted and created again."""
+
+    @_builtins.property
+    def task_counts(self) -> _job_pb2.TaskCounts:
+        """Tasks by state. These are gauges: reactivating or deleting a task lowers them. They may trail the tasks
+        themselves, and are unset if Batch would not count.
+        """
+
+    @_builtins.property
+    def task_slot_counts(self) -> _job_pb2.TaskSlotCounts:
+        """The slots that those tasks need."""
+
+    @_builtins.property
+    def stats(self) -> _job_pb2.JobStatistics:
+        """Batch's lifetime figures. They lag by about 30 minutes, and may never come: see `last_update_time`."""
+
+    def __init__(
+        self,
+        *,
+        id: _builtins.str = ...,
+        state: _job_pb2.JobState.ValueType | None = ...,
+        creation_time: _timestamp_pb2.Timestamp | None = ...,
+        pool_id: _builtins.str = ...,
+        task_counts: _job_pb2.TaskCounts | None = ...,
+        task_slot_counts: _job_pb2.TaskSlotCounts | None = ...,
+        stats: _job_pb2.JobStatistics | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_state", b"_state", "creation_time", b"creation_time", "state", b"state", "stats", b"stats", "task_counts", b"task_counts", "task_slot_counts", b"task_slot_counts"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_state", b"_state", "creation_time", b"creation_time", "id", b"id", "pool_id", b"pool_id", "state", b"state", "stats", b"stats", "task_counts", b"task_counts", "task_slot_counts", b"task_slot_counts"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__state: _TypeAlias = _typing.Literal["state"]  # noqa: Y015
+    _WhichOneofArgType__state: _TypeAlias = _typing.Literal["_state", b"_state"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__state) -> _WhichOneofReturnType__state | None: ...
+
+Global___JobSample: _TypeAlias = JobSample  # noqa: Y015
+
+@_typing.final
+class NodeSample(_message.Message):
+    """A node's state and load. Batch gives no live CPU or memory figures for nodes."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ID_FIELD_NUMBER: _builtins.int
+    STATE_FIELD_NUMBER: _builtins.int
+    ALLOCATION_TIME_FIELD_NUMBER: _builtins.int
+    STATE_TRANSITION_TIME_FIELD_NUMBER: _builtins.int
+    SCHEDULING_STATE_FIELD_NUMBER: _builtins.int
+    RUNNING_TASKS_COUNT_FIELD_NUMBER: _builtins.int
+    RUNNING_TASK_SLOTS_COUNT_FIELD_NUMBER: _builtins.int
+    TOTAL_TASKS_RUN_FIELD_NUMBER: _builtins.int
+    TOTAL_TASKS_SUCCEEDED_FIELD_NUMBER: _builtins.int
+    START_TASK_INFO_FIELD_NUMBER: _builtins.int
+    ERRORS_FIELD_NUMBER: _builtins.int
+    id: _builtins.str
+    """The node's id, spelt as Batch spells it."""
+    state: _node_pb2.ComputeNodeState.ValueType
+    """What the node is doing."""
+    scheduling_state: _node_pb2.SchedulingState.ValueType
+    """Whether it may be given tasks."""
+    running_tasks_count: _builtins.int
+    """Tasks running now. Start, preparation and release tasks do not count."""
+    running_task_slots_count: _builtins.int
+    """The slots that those tasks take."""
+    total_tasks_run: _builtins.int
+    """Tasks that have ended on this node."""
+    total_tasks_succeeded: _builtins.int
+    """How many of those succeeded."""
+    @_builtins.property
+    def allocation_time(self) -> _timestamp_pb2.Timestamp:
+        """A new value under the same id means that another machine has taken the id."""
+
+    @_builtins.property
+    def state_transition_time(self) -> _timestamp_pb2.Timestamp:
+        """When the node entered its state."""
+
+    @_builtins.property
+    def start_task_info(self) -> _node_pb2.StartTaskInformation:
+        """How its start task went, with the exit code. A failure keeps only those details that cannot hold a secret."""
+
+    @_builtins.property
+    def errors(self) -> _containers.RepeatedCompositeFieldContainer[_node_pb2.ComputeNodeError]:
+        """What Batch finds wrong with the node, with the same limit on details. GetNode has the rest."""
+
+    def __init__(
+        self,
+        *,
+        id: _builtins.str = ...,
+        state: _node_pb2.ComputeNodeState.ValueType | None = ...,
+        allocation_time: _timestamp_pb2.Timestamp | None = ...,
+        state_transition_time: _timestamp_pb2.Timestamp | None = ...,
+        scheduling_state: _node_pb2.SchedulingState.ValueType | None = ...,
+        running_tasks_count: _builtins.int | None = ...,
+        running_task_slots_count: _builtins.int | None = ...,
+        total_tasks_run: _builtins.int | None = ...,
+        total_tasks_succeeded: _builtins.int | None = ...,
+        start_task_info: _node_pb2.StartTaskInformation | None = ...,
+        errors: _abc.Iterable[_node_pb2.ComputeNodeError] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_running_task_slots_count", b"_running_task_slots_count", "_running_tasks_count", b"_running_tasks_count", "_scheduling_state", b"_scheduling_state", "_state", b"_state", "_total_tasks_run", b"_total_tasks_run", "_total_tasks_succeeded", b"_total_tasks_succeeded", "allocation_time", b"allocation_time", "running_task_slots_count", b"running_task_slots_count", "running_tasks_count", b"running_tasks_count", "scheduling_state", b"scheduling_state", "start_task_info", b"start_task_info", "state", b"state", "state_transition_time", b"state_transition_time", "total_tasks_run", b"total_tasks_run", "total_tasks_succeeded", b"total_tasks_succeeded"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_running_task_slots_count", b"_running_task_slots_count", "_running_tasks_count", b"_running_tasks_count", "_scheduling_state", b"_scheduling_state", "_state", b"_state", "_total_tasks_run", b"_total_tasks_run", "_total_tasks_succeeded", b"_total_tasks_succeeded", "allocation_time", b"allocation_time", "errors", b"errors", "id", b"id", "running_task_slots_count", b"running_task_slots_count", "running_tasks_count", b"running_tasks_count", "scheduling_state", b"scheduling_state", "start_task_info", b"start_task_info", "state", b"state", "state_transition_time", b"state_transition_time", "total_tasks_run", b"total_tasks_run", "total_tasks_succeeded", b"total_tasks_succeeded"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__running_task_slots_count: _TypeAlias = _typing.Literal["running_task_slots_count"]  # noqa: Y015
+    _WhichOneofArgType__running_task_slots_count: _TypeAlias = _typing.Literal["_running_task_slots_count", b"_running_task_slots_count"]  # noqa: Y015
+    _WhichOneofReturnType__running_tasks_count: _TypeAlias = _typing.Literal["running_tasks_count"]  # noqa: Y015
+    _WhichOneofArgType__running_tasks_count: _TypeAlias = _typing.Literal["_running_tasks_count", b"_running_tasks_count"]  # noqa: Y015
+    _WhichOneofReturnType__scheduling_state: _TypeAlias = _typing.Literal["scheduling_state"]  # noqa: Y015
+    _WhichOneofArgType__scheduling_state: _TypeAlias = _typing.Literal["_scheduling_state", b"_scheduling_state"]  # noqa: Y015
+    _WhichOneofReturnType__state: _TypeAlias = _typing.Literal["state"]  # noqa: Y015
+    _WhichOneofArgType__state: _TypeAlias = _typing.Literal["_state", b"_state"]  # noqa: Y015
+    _WhichOneofReturnType__total_tasks_run: _TypeAlias = _typing.Literal["total_tasks_run"]  # noqa: Y015
+    _WhichOneofArgType__total_tasks_run: _TypeAlias = _typing.Literal["_total_tasks_run", b"_total_tasks_run"]  # noqa: Y015
+    _WhichOneofReturnType__total_tasks_succeeded: _TypeAlias = _typing.Literal["total_tasks_succeeded"]  # noqa: Y015
+    _WhichOneofArgType__total_tasks_succeeded: _TypeAlias = _typing.Literal["_total_tasks_succeeded", b"_total_tasks_succeeded"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__running_task_slots_count) -> _WhichOneofReturnType__running_task_slots_count | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__running_tasks_count) -> _WhichOneofReturnType__running_tasks_count | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__scheduling_state) -> _WhichOneofReturnType__scheduling_state | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__state) -> _WhichOneofReturnType__state | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__total_tasks_run) -> _WhichOneofReturnType__total_tasks_run | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__total_tasks_succeeded) -> _WhichOneofReturnType__total_tasks_succeeded | None: ...
+
+Global___NodeSample: _TypeAlias = NodeSample  # noqa: Y015
 
 @_typing.final
 class TaskSample(_message.Message):

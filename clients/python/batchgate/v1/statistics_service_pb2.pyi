@@ -114,6 +114,188 @@ class WatchPoolStatisticsResponse(_message.Message):
 Global___WatchPoolStatisticsResponse: _TypeAlias = WatchPoolStatisticsResponse  # noqa: Y015
 
 @_typing.final
+class WatchJobStatisticsRequest(_message.Message):
+    """The request of WatchJobStatistics."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ACCOUNT_FIELD_NUMBER: _builtins.int
+    JOB_IDS_FIELD_NUMBER: _builtins.int
+    POLL_INTERVAL_FIELD_NUMBER: _builtins.int
+    RESUME_TOKEN_FIELD_NUMBER: _builtins.int
+    account: _builtins.str
+    """The account's alias. Empty is the default account."""
+    resume_token: _builtins.str
+    """The token of the checkpoint that your set is at. Empty starts with a resync."""
+    @_builtins.property
+    def job_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The jobs to follow, in any letter case; one that does not exist yet shows when it does. Empty is all."""
+
+    @_builtins.property
+    def poll_interval(self) -> _duration_pb2.Duration:
+        """How often you wish Batch to be polled. Unset is 5 s. It is held between the gateway's floor (1 s by
+        default) and 10 minutes, and the shortest wish of all who watch wins.
+        """
+
+    def __init__(
+        self,
+        *,
+        account: _builtins.str = ...,
+        job_ids: _abc.Iterable[_builtins.str] | None = ...,
+        poll_interval: _duration_pb2.Duration | None = ...,
+        resume_token: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["poll_interval", b"poll_interval"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["account", b"account", "job_ids", b"job_ids", "poll_interval", b"poll_interval", "resume_token", b"resume_token"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___WatchJobStatisticsRequest: _TypeAlias = WatchJobStatisticsRequest  # noqa: Y015
+
+@_typing.final
+class WatchJobStatisticsResponse(_message.Message):
+    """One step of WatchJobStatistics. One with no samples and no failure is a heartbeat."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    RESYNC_FIELD_NUMBER: _builtins.int
+    UPDATED_FIELD_NUMBER: _builtins.int
+    REMOVED_IDS_FIELD_NUMBER: _builtins.int
+    CHECKPOINT_FIELD_NUMBER: _builtins.int
+    POLL_FAILURE_FIELD_NUMBER: _builtins.int
+    HEARTBEAT_INTERVAL_FIELD_NUMBER: _builtins.int
+    resync: _builtins.bool
+    """Start from an empty set, then apply this message."""
+    @_builtins.property
+    def updated(self) -> _containers.RepeatedCompositeFieldContainer[_sample_pb2.JobSample]:
+        """New and changed samples, each whole."""
+
+    @_builtins.property
+    def removed_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Ids that Batch no longer has. You may never have seen some."""
+
+    @_builtins.property
+    def checkpoint(self) -> Global___Checkpoint:
+        """Set when your set now equals what a poll found."""
+
+    @_builtins.property
+    def poll_failure(self) -> Global___PollFailure:
+        """Set while polls are failing: your set is ageing. The next checkpoint ends that."""
+
+    @_builtins.property
+    def heartbeat_interval(self) -> _duration_pb2.Duration:
+        """The longest gap between messages. After a much longer silence, connect again."""
+
+    def __init__(
+        self,
+        *,
+        resync: _builtins.bool = ...,
+        updated: _abc.Iterable[_sample_pb2.JobSample] | None = ...,
+        removed_ids: _abc.Iterable[_builtins.str] | None = ...,
+        checkpoint: Global___Checkpoint | None = ...,
+        poll_failure: Global___PollFailure | None = ...,
+        heartbeat_interval: _duration_pb2.Duration | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["checkpoint", b"checkpoint", "heartbeat_interval", b"heartbeat_interval", "poll_failure", b"poll_failure"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["checkpoint", b"checkpoint", "heartbeat_interval", b"heartbeat_interval", "poll_failure", b"poll_failure", "removed_ids", b"removed_ids", "resync", b"resync", "updated", b"updated"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___WatchJobStatisticsResponse: _TypeAlias = WatchJobStatisticsResponse  # noqa: Y015
+
+@_typing.final
+class WatchNodeStatisticsRequest(_message.Message):
+    """The request of WatchNodeStatistics."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ACCOUNT_FIELD_NUMBER: _builtins.int
+    POOL_ID_FIELD_NUMBER: _builtins.int
+    POLL_INTERVAL_FIELD_NUMBER: _builtins.int
+    RESUME_TOKEN_FIELD_NUMBER: _builtins.int
+    account: _builtins.str
+    """The account's alias. Empty is the default account."""
+    pool_id: _builtins.str
+    """The pool, in any letter case."""
+    resume_token: _builtins.str
+    """The token of the checkpoint that your set is at. Empty starts with a resync."""
+    @_builtins.property
+    def poll_interval(self) -> _duration_pb2.Duration:
+        """How often you wish Batch to be polled. Unset is 5 s. It is held between the gateway's floor (1 s by
+        default) and 10 minutes, and the shortest wish of all who watch wins.
+        """
+
+    def __init__(
+        self,
+        *,
+        account: _builtins.str = ...,
+        pool_id: _builtins.str = ...,
+        poll_interval: _duration_pb2.Duration | None = ...,
+        resume_token: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["poll_interval", b"poll_interval"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["account", b"account", "poll_interval", b"poll_interval", "pool_id", b"pool_id", "resume_token", b"resume_token"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___WatchNodeStatisticsRequest: _TypeAlias = WatchNodeStatisticsRequest  # noqa: Y015
+
+@_typing.final
+class WatchNodeStatisticsResponse(_message.Message):
+    """One step of WatchNodeStatistics. One with no samples and no failure is a heartbeat."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    RESYNC_FIELD_NUMBER: _builtins.int
+    UPDATED_FIELD_NUMBER: _builtins.int
+    REMOVED_IDS_FIELD_NUMBER: _builtins.int
+    CHECKPOINT_FIELD_NUMBER: _builtins.int
+    POLL_FAILURE_FIELD_NUMBER: _builtins.int
+    HEARTBEAT_INTERVAL_FIELD_NUMBER: _builtins.int
+    resync: _builtins.bool
+    """Start from an empty set, then apply this message."""
+    @_builtins.property
+    def updated(self) -> _containers.RepeatedCompositeFieldContainer[_sample_pb2.NodeSample]:
+        """New and changed samples, each whole."""
+
+    @_builtins.property
+    def removed_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Ids that Batch no longer has. You may never have seen some."""
+
+    @_builtins.property
+    def checkpoint(self) -> Global___Checkpoint:
+        """Set when your set now equals what a poll found."""
+
+    @_builtins.property
+    def poll_failure(self) -> Global___PollFailure:
+        """Set while polls are failing: your set is ageing. The next checkpoint ends that."""
+
+    @_builtins.property
+    def heartbeat_interval(self) -> _duration_pb2.Duration:
+        """The longest gap between messages. After a much longer silence, connect again."""
+
+    def __init__(
+        self,
+        *,
+        resync: _builtins.bool = ...,
+        updated: _abc.Iterable[_sample_pb2.NodeSample] | None = ...,
+        removed_ids: _abc.Iterable[_builtins.str] | None = ...,
+        checkpoint: Global___Checkpoint | None = ...,
+        poll_failure: Global___PollFailure | None = ...,
+        heartbeat_interval: _duration_pb2.Duration | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["checkpoint", b"checkpoint", "heartbeat_interval", b"heartbeat_interval", "poll_failure", b"poll_failure"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["checkpoint", b"checkpoint", "heartbeat_interval", b"heartbeat_interval", "poll_failure", b"poll_failure", "removed_ids", b"removed_ids", "resync", b"resync", "updated", b"updated"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___WatchNodeStatisticsResponse: _TypeAlias = WatchNodeStatisticsResponse  # noqa: Y015
+
+@_typing.final
 class WatchTaskStatisticsRequest(_message.Message):
     """The request of WatchTaskStatistics."""
 

@@ -54,6 +54,16 @@ class StatisticsServiceStub:
                 request_serializer=batchgate_dot_v1_dot_statistics__service__pb2.WatchPoolStatisticsRequest.SerializeToString,
                 response_deserializer=batchgate_dot_v1_dot_statistics__service__pb2.WatchPoolStatisticsResponse.FromString,
                 _registered_method=True)
+        self.WatchJobStatistics = channel.unary_stream(
+                '/batchgate.v1.StatisticsService/WatchJobStatistics',
+                request_serializer=batchgate_dot_v1_dot_statistics__service__pb2.WatchJobStatisticsRequest.SerializeToString,
+                response_deserializer=batchgate_dot_v1_dot_statistics__service__pb2.WatchJobStatisticsResponse.FromString,
+                _registered_method=True)
+        self.WatchNodeStatistics = channel.unary_stream(
+                '/batchgate.v1.StatisticsService/WatchNodeStatistics',
+                request_serializer=batchgate_dot_v1_dot_statistics__service__pb2.WatchNodeStatisticsRequest.SerializeToString,
+                response_deserializer=batchgate_dot_v1_dot_statistics__service__pb2.WatchNodeStatisticsResponse.FromString,
+                _registered_method=True)
         self.WatchTaskStatistics = channel.unary_stream(
                 '/batchgate.v1.StatisticsService/WatchTaskStatistics',
                 request_serializer=batchgate_dot_v1_dot_statistics__service__pb2.WatchTaskStatisticsRequest.SerializeToString,
@@ -86,6 +96,21 @@ class StatisticsServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def WatchJobStatistics(self, request, context):
+        """Follows jobs: their task counts and statistics. Counting costs Batch one request per job, so name the
+        jobs where you can.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def WatchNodeStatistics(self, request, context):
+        """Follows the nodes of one pool. Ends with NOT_FOUND if the pool is missing, or once it is deleted.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def WatchTaskStatistics(self, request, context):
         """Follows the tasks of one job. Ends with NOT_FOUND if the job is missing, or once it is deleted.
         """
@@ -100,6 +125,16 @@ def add_StatisticsServiceServicer_to_server(servicer, server):
                     servicer.WatchPoolStatistics,
                     request_deserializer=batchgate_dot_v1_dot_statistics__service__pb2.WatchPoolStatisticsRequest.FromString,
                     response_serializer=batchgate_dot_v1_dot_statistics__service__pb2.WatchPoolStatisticsResponse.SerializeToString,
+            ),
+            'WatchJobStatistics': grpc.unary_stream_rpc_method_handler(
+                    servicer.WatchJobStatistics,
+                    request_deserializer=batchgate_dot_v1_dot_statistics__service__pb2.WatchJobStatisticsRequest.FromString,
+                    response_serializer=batchgate_dot_v1_dot_statistics__service__pb2.WatchJobStatisticsResponse.SerializeToString,
+            ),
+            'WatchNodeStatistics': grpc.unary_stream_rpc_method_handler(
+                    servicer.WatchNodeStatistics,
+                    request_deserializer=batchgate_dot_v1_dot_statistics__service__pb2.WatchNodeStatisticsRequest.FromString,
+                    response_serializer=batchgate_dot_v1_dot_statistics__service__pb2.WatchNodeStatisticsResponse.SerializeToString,
             ),
             'WatchTaskStatistics': grpc.unary_stream_rpc_method_handler(
                     servicer.WatchTaskStatistics,
@@ -149,6 +184,60 @@ class StatisticsService:
             '/batchgate.v1.StatisticsService/WatchPoolStatistics',
             batchgate_dot_v1_dot_statistics__service__pb2.WatchPoolStatisticsRequest.SerializeToString,
             batchgate_dot_v1_dot_statistics__service__pb2.WatchPoolStatisticsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def WatchJobStatistics(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/batchgate.v1.StatisticsService/WatchJobStatistics',
+            batchgate_dot_v1_dot_statistics__service__pb2.WatchJobStatisticsRequest.SerializeToString,
+            batchgate_dot_v1_dot_statistics__service__pb2.WatchJobStatisticsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def WatchNodeStatistics(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/batchgate.v1.StatisticsService/WatchNodeStatistics',
+            batchgate_dot_v1_dot_statistics__service__pb2.WatchNodeStatisticsRequest.SerializeToString,
+            batchgate_dot_v1_dot_statistics__service__pb2.WatchNodeStatisticsResponse.FromString,
             options,
             channel_credentials,
             insecure,

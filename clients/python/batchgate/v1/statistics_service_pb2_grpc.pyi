@@ -50,6 +50,12 @@ class StatisticsServiceStub:
     def __new__(cls, channel: _aio.Channel) -> StatisticsServiceAsyncStub: ...
     WatchPoolStatistics: _grpc.UnaryStreamMultiCallable[_statistics_service_pb2.WatchPoolStatisticsRequest, _statistics_service_pb2.WatchPoolStatisticsResponse]
     """Follows pools: their nodes, slots, conditions and statistics."""
+    WatchJobStatistics: _grpc.UnaryStreamMultiCallable[_statistics_service_pb2.WatchJobStatisticsRequest, _statistics_service_pb2.WatchJobStatisticsResponse]
+    """Follows jobs: their task counts and statistics. Counting costs Batch one request per job, so name the
+    jobs where you can.
+    """
+    WatchNodeStatistics: _grpc.UnaryStreamMultiCallable[_statistics_service_pb2.WatchNodeStatisticsRequest, _statistics_service_pb2.WatchNodeStatisticsResponse]
+    """Follows the nodes of one pool. Ends with NOT_FOUND if the pool is missing, or once it is deleted."""
     WatchTaskStatistics: _grpc.UnaryStreamMultiCallable[_statistics_service_pb2.WatchTaskStatisticsRequest, _statistics_service_pb2.WatchTaskStatisticsResponse]
     """Follows the tasks of one job. Ends with NOT_FOUND if the job is missing, or once it is deleted."""
 
@@ -75,6 +81,12 @@ class StatisticsServiceAsyncStub(StatisticsServiceStub):
     def __init__(self, channel: _aio.Channel) -> None: ...
     WatchPoolStatistics: _aio.UnaryStreamMultiCallable[_statistics_service_pb2.WatchPoolStatisticsRequest, _statistics_service_pb2.WatchPoolStatisticsResponse]  # type: ignore[assignment]
     """Follows pools: their nodes, slots, conditions and statistics."""
+    WatchJobStatistics: _aio.UnaryStreamMultiCallable[_statistics_service_pb2.WatchJobStatisticsRequest, _statistics_service_pb2.WatchJobStatisticsResponse]  # type: ignore[assignment]
+    """Follows jobs: their task counts and statistics. Counting costs Batch one request per job, so name the
+    jobs where you can.
+    """
+    WatchNodeStatistics: _aio.UnaryStreamMultiCallable[_statistics_service_pb2.WatchNodeStatisticsRequest, _statistics_service_pb2.WatchNodeStatisticsResponse]  # type: ignore[assignment]
+    """Follows the nodes of one pool. Ends with NOT_FOUND if the pool is missing, or once it is deleted."""
     WatchTaskStatistics: _aio.UnaryStreamMultiCallable[_statistics_service_pb2.WatchTaskStatisticsRequest, _statistics_service_pb2.WatchTaskStatisticsResponse]  # type: ignore[assignment]
     """Follows the tasks of one job. Ends with NOT_FOUND if the job is missing, or once it is deleted."""
 
@@ -103,6 +115,24 @@ class StatisticsServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_statistics_service_pb2.WatchPoolStatisticsResponse], _abc.AsyncIterator[_statistics_service_pb2.WatchPoolStatisticsResponse]]:
         """Follows pools: their nodes, slots, conditions and statistics."""
+
+    @_abc_1.abstractmethod
+    def WatchJobStatistics(
+        self,
+        request: _statistics_service_pb2.WatchJobStatisticsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_statistics_service_pb2.WatchJobStatisticsResponse], _abc.AsyncIterator[_statistics_service_pb2.WatchJobStatisticsResponse]]:
+        """Follows jobs: their task counts and statistics. Counting costs Batch one request per job, so name the
+        jobs where you can.
+        """
+
+    @_abc_1.abstractmethod
+    def WatchNodeStatistics(
+        self,
+        request: _statistics_service_pb2.WatchNodeStatisticsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_statistics_service_pb2.WatchNodeStatisticsResponse], _abc.AsyncIterator[_statistics_service_pb2.WatchNodeStatisticsResponse]]:
+        """Follows the nodes of one pool. Ends with NOT_FOUND if the pool is missing, or once it is deleted."""
 
     @_abc_1.abstractmethod
     def WatchTaskStatistics(

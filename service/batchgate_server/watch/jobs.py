@@ -1,0 +1,82 @@
+"""The source of job samples. Each job's counts cost a request, so it reads only the jobs that are wanted."""
+
+from collections.abc import Set
+
+from batchgate.v1 import job_pb2
+from batchgate.v1.job_pb2 import CloudJob
+from batchgate.v1.job_service_pb2 import (
+    GetJobRequest,
+    GetJobTaskCountsRequest,
+    GetJobTaskCountsResponse,
+    ListJobsRequest,
+)
+from batchgate.v1.sample_pb2 import JobSample
+from batchgate.v1.statistics_service_pb2 import WatchJobStatisticsResponse
+from batchgate_server.clock import Clock
+from batchgate_server.watch.entries import Kind
+from batchgate_server.watch.ledger import Findings, Ledger
+from batchgate_server.watch.reader import Reader, side_by_side
+from batchgate_server.watch.survey import Lookups, Survey, copy_shared, key_of, mask_for
+
+JOBS = Kind(WatchJobStatisticsResponse)
+
+_SETTLED_AFTER = 120  # Seconds after a job's end by which its counts have caught up.
+_MASK = mask_for(JobSample, CloudJob, "execution_info", "state_transition_time")
+_LOOKUPS = Lookups(
+    CloudJob,
+    lambda mask: ListJobsRequest(read_mask=mask),
+    lambda key, mask: GetJobRequest(job_id=key, read_mask=mask),
+    "JobNotFound",
+)
+
+
+class JobSource:
+    kind = JOBS
+    gone_code: str | None = None
+
+    def __init__(self, reader: Reader, clock: Clock, full_list_interval: float) -> None:
+        self._reader = reader
+        self._clock = clock
+        self._full_list_interval = full_list_interval
+        self._recount_at = float("-inf")
+        self._settled: set[str] = set()  # Jobs that were counted well after they completed.
+
+    async def poll(self, held: Ledger, wanted: Set[str] | None) -> Findings:
+        reader, survey, began = self._reader, Survey(JOBS, held), self._clock.monotonic()
+        recount = began >= self._recount_at
+        if wanted is None:
+            jobs = [job async for job in reader.each(_LOOKUPS.listing(_MASK), CloudJob)]
+        else:
+            jobs = [job for job in await side_by_side(self._find, wanted) if job]
+        settled_before = (reader.batch_time or 0) - _SETTLED_AFTER
+
+        async def sample_of(job: CloudJob) -> JobSample:
+            sample: JobSample = copy_shared(job, JobSample)
+            sample.pool_id = job.execution_info.pool_id
+            counts = None if recount or key_of(job) not in self._settled else survey.earlier(job)
+            counts = counts or await self._count(job)
+            for name in ("task_counts", "task_slot_counts"):
+                if counts and counts.HasField(name):
+                    getattr(sample, name).CopyFrom(getattr(counts, name))
+            return sample
+
+        unseen = survey.held.keys() - {survey.see(sample) for sample in await side_by_side(sample_of, jobs)}
+        if wanted is None:
+            await survey.drop_if_absent(unseen, reader, _LOOKUPS)
+        else:
+            survey.drop(unseen)
+        self._settled = {
+            key_of(job)
+            for job in jobs
+            if job.state == job_pb2.JOB_STATE_COMPLETED and job.state_transition_time.seconds < settled_before
+        }
+        if recount:
+            self._recount_at = began + self._full_list_interval
+        return survey.findings
+
+    async def _find(self, key: str) -> CloudJob | None:
+        return await self._reader.find(_LOOKUPS.member(key, _MASK), CloudJob, "JobNotFound")
+
+    async def _count(self, job: CloudJob) -> GetJobTaskCountsResponse | None:
+        request = GetJobTaskCountsRequest(job_id=job.id)
+        return await self._reader.find(request, GetJobTaskCountsResponse, "JobNotFound", "JobBeingDeleted")

@@ -1,0 +1,51 @@
+"""The source of one pool's node samples."""
+
+from collections.abc import Set
+
+from google.protobuf.field_mask_pb2 import FieldMask
+
+from batchgate.v1.node_pb2 import ComputeNode
+from batchgate.v1.node_service_pb2 import GetNodeRequest, ListNodesRequest
+from batchgate.v1.pool_pb2 import CloudPool
+from batchgate.v1.pool_service_pb2 import GetPoolRequest
+from batchgate.v1.sample_pb2 import NodeSample
+from batchgate.v1.statistics_service_pb2 import WatchNodeStatisticsResponse
+from batchgate_server.watch.details import keep_safe, make_safe
+from batchgate_server.watch.entries import Kind
+from batchgate_server.watch.ledger import Findings, Ledger
+from batchgate_server.watch.reader import Reader
+from batchgate_server.watch.survey import Lookups, Survey, mask_for
+
+NODES = Kind(WatchNodeStatisticsResponse)
+
+_MASK = mask_for(NodeSample, ComputeNode)
+_POOL_MASK = FieldMask(paths=["creation_time"])
+
+
+class NodeSource:
+    kind = NODES
+    gone_code: str | None = "PoolNotFound"
+
+    def __init__(self, reader: Reader, pool_id: str) -> None:
+        self._reader = reader
+        self._get_pool = GetPoolRequest(pool_id=pool_id, read_mask=_POOL_MASK)
+        self._pool: CloudPool | None = None
+        self._lookups = Lookups(
+            NodeSample,
+            lambda mask: ListNodesRequest(pool_id=pool_id, read_mask=mask),
+            lambda key, mask: GetNodeRequest(pool_id=pool_id, node_id=key, read_mask=mask),
+            "NodeNotFound",
+        )
+
+    async def poll(self, held: Ledger, wanted: Set[str] | None) -> Findings:
+        pool = await self._reader.get(self._get_pool, CloudPool)
+        survey = Survey(NODES, held, afresh=not self._pool or self._pool.creation_time != pool.creation_time)
+        unseen = set(survey.held)
+        async for sample in self._reader.each(self._lookups.listing(_MASK), NodeSample):
+            make_safe(sample.start_task_info)
+            for error in sample.errors:
+                keep_safe(error.error_details)
+            unseen.discard(survey.see(sample))
+        await survey.drop_if_absent(unseen, self._reader, self._lookups)
+        self._pool = pool
+        return survey.findings
