@@ -3,6 +3,7 @@ import os
 
 import pytest
 
+from batchgate_emulator import Emulator
 from tests.support.api import serve
 from tests.support.clock import ManualClock, until
 from tests.support.stub import StubBatch
@@ -50,3 +51,16 @@ def pytest_runtest_makereport(item):
     if report.skipped and item.config.getoption("--no-skips"):
         report.outcome, report.longrepr = "failed", f"{report.longrepr}, and --no-skips is on"
     return report
+
+
+@pytest.fixture
+async def emulator():
+    async with Emulator(speed=0) as server:
+        yield server
+
+
+@pytest.fixture
+async def api(no_task_left_behind, emulator, clock):
+    """A gateway in front of `emulator`. Both clocks stand still."""
+    async with serve(emulator, clock) as running:
+        yield running
