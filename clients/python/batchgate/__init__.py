@@ -1,1 +1,7 @@
-"""The Python client of batchgate. The generated stubs are in `batchgate.v1`."""
+"""The Python client of batchgate. Start at `connect`; the messages are in `batchgate.v1`."""
+
+from batchgate._client import Client, connect
+from batchgate._errors import Error
+from batchgate._watch import Snapshot, Trouble
+
+__all__ = ["Client", "Error", "Snapshot", "Trouble", "connect"]

@@ -1,0 +1,230 @@
+"""Connecting, and all that a connection offers."""
+
+import copy
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterable
+from contextlib import asynccontextmanager
+from typing import Any, Protocol, TypeVar
+
+from grpc import aio
+
+from batchgate._channel import File, open_channel, tls_credentials
+from batchgate._watch import OnTrouble, Snapshot, watch
+from batchgate.v1.account_pb2 import ApplicationSummary, ImageInformation
+from batchgate.v1.account_service_pb2 import (
+    ListApplicationsRequest,
+    ListPoolNodeCountsRequest,
+    ListSupportedImagesRequest,
+)
+from batchgate.v1.account_service_pb2_grpc import AccountServiceStub
+from batchgate.v1.file_pb2 import NodeFile
+from batchgate.v1.file_service_pb2 import ListNodeFilesRequest, ListTaskFilesRequest
+from batchgate.v1.file_service_pb2_grpc import FileServiceStub
+from batchgate.v1.job_pb2 import CloudJob
+from batchgate.v1.job_schedule_pb2 import CloudJobSchedule
+from batchgate.v1.job_schedule_service_pb2 import ListJobSchedulesRequest
+from batchgate.v1.job_schedule_service_pb2_grpc import JobScheduleServiceStub
+from batchgate.v1.job_service_pb2 import (
+    ListJobPreparationAndReleaseTaskStatusRequest,
+    ListJobsFromScheduleRequest,
+    ListJobsRequest,
+)
+from batchgate.v1.job_service_pb2_grpc import JobServiceStub
+from batchgate.v1.node_extension_pb2 import NodeVMExtension
+from batchgate.v1.node_pb2 import ComputeNode
+from batchgate.v1.node_service_pb2 import ListNodeExtensionsRequest, ListNodesRequest
+from batchgate.v1.node_service_pb2_grpc import NodeServiceStub
+from batchgate.v1.pool_pb2 import CloudPool, PoolNodeCounts
+from batchgate.v1.pool_service_pb2 import ListPoolsRequest
+from batchgate.v1.pool_service_pb2_grpc import PoolServiceStub
+from batchgate.v1.sample_pb2 import JobSample, NodeSample, PoolSample, TaskSample
+from batchgate.v1.special_task_status_pb2 import (
+    JobPreparationAndReleaseTaskExecutionInformation,
+    SubtaskInformation,
+)
+from batchgate.v1.statistics_service_pb2 import (
+    WatchJobStatisticsRequest,
+    WatchNodeStatisticsRequest,
+    WatchPoolStatisticsRequest,
+    WatchTaskStatisticsRequest,
+)
+from batchgate.v1.statistics_service_pb2_grpc import StatisticsServiceStub
+from batchgate.v1.task_pb2 import CloudTask
+from batchgate.v1.task_service_pb2 import ListSubtasksRequest, ListTasksRequest
+from batchgate.v1.task_service_pb2_grpc import TaskServiceStub
+
+
+class Client:
+    """A connection to a gateway, from `connect`: a stub for each service, watches and whole lists."""
+
+    def __init__(self, channel: aio.Channel) -> None:
+        self.pools = PoolServiceStub(channel)
+        self.nodes = NodeServiceStub(channel)
+        self.jobs = JobServiceStub(channel)
+        self.job_schedules = JobScheduleServiceStub(channel)
+        self.tasks = TaskServiceStub(channel)
+        self.files = FileServiceStub(channel)
+        self.accounts = AccountServiceStub(channel)
+        self.statistics = StatisticsServiceStub(channel)
+
+    def watch_pools(
+        self,
+        pool_ids: Iterable[str] = (),
+        *,
+        poll_interval: float | None = None,
+        on_trouble: OnTrouble | None = None,
+    ) -> AsyncGenerator[Snapshot[PoolSample], None]:
+        """Yields the named pools, or all, after each poll; and the last set again when it goes stale.
+
+        The watch outlives outages, and reports each to `on_trouble`, or else to the log. It ends when you
+        leave the loop, when `on_trouble` raises, or with an `Error` that waiting cannot mend.
+        `poll_interval` is a wish, in seconds.
+        """
+        request = WatchPoolStatisticsRequest(pool_ids=_ids(pool_ids))
+        return watch(self.statistics.WatchPoolStatistics, request, poll_interval, on_trouble)
+
+    def watch_jobs(
+        self,
+        job_ids: Iterable[str] = (),
+        *,
+        poll_interval: float | None = None,
+        on_trouble: OnTrouble | None = None,
+    ) -> AsyncGenerator[Snapshot[JobSample], None]:
+        """As `watch_pools`, for the named jobs or all."""
+        request = WatchJobStatisticsRequest(job_ids=_ids(job_ids))
+        return watch(self.statistics.WatchJobStatistics, request, poll_interval, on_trouble)
+
+    def watch_nodes(
+        self, pool_id: str, *, poll_interval: float | None = None, on_trouble: OnTrouble | None = None
+    ) -> AsyncGenerator[Snapshot[NodeSample], None]:
+        """As `watch_pools`, for a pool's nodes. Raises NOT_FOUND once the pool is gone."""
+        request = WatchNodeStatisticsRequest(pool_id=pool_id)
+        return watch(self.statistics.WatchNodeStatistics, request, poll_interval, on_trouble)
+
+    def watch_tasks(
+        self,
+        job_id: str,
+        task_ids: Iterable[str] = (),
+        *,
+        poll_interval: float | None = None,
+        on_trouble: OnTrouble | None = None,
+    ) -> AsyncGenerator[Snapshot[TaskSample], None]:
+        """As `watch_pools`, for a job's named tasks or all. Raises NOT_FOUND once the job is gone."""
+        request = WatchTaskStatisticsRequest(job_id=job_id, task_ids=_ids(task_ids))
+        return watch(self.statistics.WatchTaskStatistics, request, poll_interval, on_trouble)
+
+    def list_pools(self, request: ListPoolsRequest | None = None) -> AsyncIterator[CloudPool]:
+        return _items(self.pools.ListPools, request or ListPoolsRequest(), lambda page: page.pools)
+
+    def list_nodes(self, request: ListNodesRequest) -> AsyncIterator[ComputeNode]:
+        return _items(self.nodes.ListNodes, request, lambda page: page.nodes)
+
+    def list_node_extensions(self, request: ListNodeExtensionsRequest) -> AsyncIterator[NodeVMExtension]:
+        return _items(self.nodes.ListNodeExtensions, request, lambda page: page.extensions)
+
+    def list_jobs(self, request: ListJobsRequest | None = None) -> AsyncIterator[CloudJob]:
+        return _items(self.jobs.ListJobs, request or ListJobsRequest(), lambda page: page.jobs)
+
+    def list_jobs_from_schedule(self, request: ListJobsFromScheduleRequest) -> AsyncIterator[CloudJob]:
+        return _items(self.jobs.ListJobsFromSchedule, request, lambda page: page.jobs)
+
+    def list_job_preparation_and_release_task_status(
+        self, request: ListJobPreparationAndReleaseTaskStatusRequest
+    ) -> AsyncIterator[JobPreparationAndReleaseTaskExecutionInformation]:
+        return _items(self.jobs.ListJobPreparationAndReleaseTaskStatus, request, lambda page: page.statuses)
+
+    def list_job_schedules(
+        self, request: ListJobSchedulesRequest | None = None
+    ) -> AsyncIterator[CloudJobSchedule]:
+        return _items(
+            self.job_schedules.ListJobSchedules,
+            request or ListJobSchedulesRequest(),
+            lambda page: page.job_schedules,
+        )
+
+    def list_tasks(self, request: ListTasksRequest) -> AsyncIterator[CloudTask]:
+        return _items(self.tasks.ListTasks, request, lambda page: page.tasks)
+
+    def list_subtasks(self, request: ListSubtasksRequest) -> AsyncIterator[SubtaskInformation]:
+        return _items(self.tasks.ListSubtasks, request, lambda page: page.subtasks)
+
+    def list_task_files(self, request: ListTaskFilesRequest) -> AsyncIterator[NodeFile]:
+        return _items(self.files.ListTaskFiles, request, lambda page: page.files)
+
+    def list_node_files(self, request: ListNodeFilesRequest) -> AsyncIterator[NodeFile]:
+        return _items(self.files.ListNodeFiles, request, lambda page: page.files)
+
+    def list_applications(
+        self, request: ListApplicationsRequest | None = None
+    ) -> AsyncIterator[ApplicationSummary]:
+        return _items(
+            self.accounts.ListApplications,
+            request or ListApplicationsRequest(),
+            lambda page: page.applications,
+        )
+
+    def list_supported_images(
+        self, request: ListSupportedImagesRequest | None = None
+    ) -> AsyncIterator[ImageInformation]:
+        return _items(
+            self.accounts.ListSupportedImages,
+            request or ListSupportedImagesRequest(),
+            lambda page: page.images,
+        )
+
+    def list_pool_node_counts(
+        self, request: ListPoolNodeCountsRequest | None = None
+    ) -> AsyncIterator[PoolNodeCounts]:
+        return _items(
+            self.accounts.ListPoolNodeCounts,
+            request or ListPoolNodeCountsRequest(),
+            lambda page: page.pool_node_counts,
+        )
+
+
+@asynccontextmanager
+async def connect(
+    address: str = "127.0.0.1:50051",
+    *,
+    account: str = "",
+    token: str | None = None,
+    tls: bool = False,
+    ca_file: File | None = None,
+    cert_file: File | None = None,
+    key_file: File | None = None,
+) -> AsyncIterator[Client]:
+    """A client of the gateway at HOST:PORT. It dials at its first call; leaving the block cancels open calls.
+
+    `account` is for requests that name none. `tls` trusts gRPC's usual authorities, and `ca_file` only
+    those in it. Any of the PEM files turns TLS on. A bad argument raises ValueError or OSError.
+    """
+    files = ca_file, cert_file, key_file
+    credentials = tls_credentials(*files) if tls or any(file is not None for file in files) else None
+    async with open_channel(address.strip(), account, token, credentials) as channel:
+        yield Client(channel)
+
+
+class _Page(Protocol):
+    @property
+    def next_page_token(self) -> str: ...
+
+
+Page = TypeVar("Page", bound=_Page)
+Item = TypeVar("Item")
+
+
+async def _items(
+    method: Callable[[Any], Awaitable[Page]], request: Any, items_of: Callable[[Page], Iterable[Item]]
+) -> AsyncIterator[Item]:
+    request = copy.deepcopy(request)
+    while True:
+        page = await method(request)
+        for item in items_of(page):
+            yield item
+        if not page.next_page_token:
+            return
+        request.page_token = page.next_page_token
+
+
+def _ids(ids: Iterable[str]) -> Iterable[str]:
+    """A lone string is one id, not one for each letter."""
+    return [ids] if isinstance(ids, str) else ids

@@ -1,0 +1,119 @@
+"""What the commands that call a gateway share: their options, their errors and safe text."""
+
+import asyncio
+import functools
+import os
+from collections.abc import Awaitable, Callable
+from contextlib import AsyncExitStack
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+from grpc import StatusCode
+
+import batchgate
+
+Result = TypeVar("Result")
+
+_INTERRUPTED = 130
+
+
+def printable(text: str) -> str:
+    """One line that cannot drive a terminal: control and invisible characters are spelt as escapes."""
+    return "".join(char if char.isprintable() else char.encode("unicode_escape").decode() for char in text)
+
+
+class CommandError(click.ClickException):
+    """Ends the command with one line on stderr."""
+
+    exit_code = 2
+
+    def format_message(self) -> str:
+        return printable(self.message)
+
+
+@dataclass(frozen=True)
+class Remote:
+    """The gateway that the options name."""
+
+    address: str
+    account: str
+    tls: bool
+    ca_file: Path | None
+    cert_file: Path | None
+    key_file: Path | None
+    token_file: Path | None
+
+    def run(self, main: Callable[[batchgate.Client], Awaitable[Result]]) -> Result:
+        """Runs `main` with a client. A failed call exits with 2, and Ctrl-C with 130."""
+        try:
+            return asyncio.run(self._connected(main))
+        except KeyboardInterrupt:
+            raise click.exceptions.Exit(_INTERRUPTED) from None
+        except batchgate.Error as error:
+            if error.status is StatusCode.UNAVAILABLE and not error.reason:
+                raise self.unreachable(error.message) from None
+            raise CommandError(str(error)) from None
+
+    def unreachable(self, cause: str) -> CommandError:
+        return CommandError(f"cannot reach the gateway at {self.address}: {cause}")
+
+    async def _connected(self, main: Callable[[batchgate.Client], Awaitable[Result]]) -> Result:
+        async with AsyncExitStack() as stack:
+            try:
+                connection = batchgate.connect(
+                    self.address,
+                    account=self.account,
+                    token=self._token(),
+                    tls=self.tls,
+                    ca_file=self.ca_file,
+                    cert_file=self.cert_file,
+                    key_file=self.key_file,
+                )
+                client = await stack.enter_async_context(connection)
+            except OSError as error:
+                raise CommandError(f"cannot read {error.filename}: {error.strerror}") from None
+            except ValueError as error:
+                raise CommandError(str(error)) from None
+            return await main(client)
+
+    def _token(self) -> str | None:
+        if self.token_file is None:
+            return os.environ.get("BATCHGATE_TOKEN") or None
+        try:
+            return self.token_file.read_text(encoding="utf-8-sig")
+        except UnicodeDecodeError:
+            raise CommandError(f"{self.token_file} is not UTF-8 text") from None
+
+
+_OPTIONS = [
+    click.option(
+        "--address",
+        metavar="HOST:PORT",
+        envvar="BATCHGATE_ADDRESS",
+        default="127.0.0.1:50051",
+        show_default=True,
+        show_envvar=True,
+        help="The gateway.",
+    ),
+    click.option("--account", metavar="ALIAS", default="", help="One of its accounts, if not the default."),
+    click.option("--tls", is_flag=True, help="Use TLS. Each of the next three implies it."),
+    click.option("--ca-file", type=Path, metavar="PEM", help="Trust only these authorities."),
+    click.option("--cert-file", type=Path, metavar="PEM", help="Your client certificate."),
+    click.option("--key-file", type=Path, metavar="PEM", help="Its key."),
+    click.option("--token-file", type=Path, metavar="FILE", help="Your token, if not in BATCHGATE_TOKEN."),
+]
+
+
+def remote_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Adds the shared options to a command, which gets them as its `remote` argument."""
+
+    @functools.wraps(command)
+    def with_remote(**values: Any) -> None:
+        remote = Remote(**{field.name: values.pop(field.name) for field in fields(Remote)})
+        command(remote=remote, **values)
+
+    for option in reversed(_OPTIONS):
+        with_remote = option(with_remote)
+    return with_remote
