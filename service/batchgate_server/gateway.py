@@ -21,6 +21,7 @@ from batchgate_server.rpc.info import gateway_info
 from batchgate_server.rpc.passthrough import passthrough
 from batchgate_server.rpc.server import RpcServer
 from batchgate_server.rpc.statistics import statistics_handlers
+from batchgate_server.rpc.workflows import Workflows
 from batchgate_server.settings import (
     DEFAULT_ALIAS,
     AccountSettings,
@@ -82,6 +83,7 @@ async def run_gateway(
                 if (route := routes().get(rpc.name))
             },
             **statistics_handlers(watches),
+            **Workflows(watches, decoder, clock).handlers(),
             "GetGatewayInfo": gateway_info(accounts, settings.api_version, emulator=emulator),
         }
         with listening_on(settings.listen):

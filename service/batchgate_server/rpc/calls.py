@@ -103,18 +103,21 @@ class Dispatcher:
             response: bytes = await serve(parse(data), call)
             return response
 
-        async def streaming(data: bytes, call: Call) -> None:
+        async def streaming(data: Any, call: Call) -> None:
             if self._streams >= self._settings.max_streams:
                 raise LimitError("max_streams", self._settings.max_streams)
+            request = (parse(each) async for each in data) if rpc.client_streaming else parse(data)
             self._streams += 1
             try:
                 with self._metrics.streams.labels(rpc.name).track_inprogress():
-                    async with aclosing(serve(parse(data), call)) as responses:
+                    async with aclosing(serve(request, call)) as responses:
                         async for response in responses:
                             await call.context.write(response)
             finally:
                 self._streams -= 1
 
+        if rpc.client_streaming:
+            return grpc.stream_stream_rpc_method_handler(self._supervise(rpc, handler, streaming))
         if rpc.server_streaming:
             return grpc.unary_stream_rpc_method_handler(self._supervise(rpc, handler, streaming))
         return grpc.unary_unary_rpc_method_handler(self._supervise(rpc, handler, unary))

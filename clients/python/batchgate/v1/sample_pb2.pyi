@@ -92,6 +92,7 @@ class PoolSample(_message.Message):
     USABLE_SLOTS_FIELD_NUMBER: _builtins.int
     CONDITIONS_FIELD_NUMBER: _builtins.int
     STATS_FIELD_NUMBER: _builtins.int
+    TASK_SLOTS_PER_NODE_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """The pool's id, spelt as Batch spells it."""
     state: _pool_pb2.PoolState.ValueType
@@ -108,6 +109,8 @@ class PoolSample(_message.Message):
     """Spot nodes asked for, by a caller or by autoscaling."""
     usable_slots: _builtins.int
     """Task slots on idle and running nodes, busy or not. Unset without `node_counts`."""
+    task_slots_per_node: _builtins.int
+    """The slots on each node. A task that needs more never runs here."""
     @_builtins.property
     def creation_time(self) -> _timestamp_pb2.Timestamp:
         """A new value under the same id means that the pool was deleted and created again."""
@@ -139,10 +142,11 @@ class PoolSample(_message.Message):
         usable_slots: _builtins.int | None = ...,
         conditions: _abc.Iterable[Global___PoolCondition] | None = ...,
         stats: _pool_pb2.PoolStatistics | None = ...,
+        task_slots_per_node: _builtins.int | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_allocation_state", b"_allocation_state", "_current_dedicated_nodes", b"_current_dedicated_nodes", "_current_low_priority_nodes", b"_current_low_priority_nodes", "_state", b"_state", "_target_dedicated_nodes", b"_target_dedicated_nodes", "_target_low_priority_nodes", b"_target_low_priority_nodes", "_usable_slots", b"_usable_slots", "allocation_state", b"allocation_state", "creation_time", b"creation_time", "current_dedicated_nodes", b"current_dedicated_nodes", "current_low_priority_nodes", b"current_low_priority_nodes", "node_counts", b"node_counts", "state", b"state", "stats", b"stats", "target_dedicated_nodes", b"target_dedicated_nodes", "target_low_priority_nodes", b"target_low_priority_nodes", "usable_slots", b"usable_slots"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_allocation_state", b"_allocation_state", "_current_dedicated_nodes", b"_current_dedicated_nodes", "_current_low_priority_nodes", b"_current_low_priority_nodes", "_state", b"_state", "_target_dedicated_nodes", b"_target_dedicated_nodes", "_target_low_priority_nodes", b"_target_low_priority_nodes", "_task_slots_per_node", b"_task_slots_per_node", "_usable_slots", b"_usable_slots", "allocation_state", b"allocation_state", "creation_time", b"creation_time", "current_dedicated_nodes", b"current_dedicated_nodes", "current_low_priority_nodes", b"current_low_priority_nodes", "node_counts", b"node_counts", "state", b"state", "stats", b"stats", "target_dedicated_nodes", b"target_dedicated_nodes", "target_low_priority_nodes", b"target_low_priority_nodes", "task_slots_per_node", b"task_slots_per_node", "usable_slots", b"usable_slots"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_allocation_state", b"_allocation_state", "_current_dedicated_nodes", b"_current_dedicated_nodes", "_current_low_priority_nodes", b"_current_low_priority_nodes", "_state", b"_state", "_target_dedicated_nodes", b"_target_dedicated_nodes", "_target_low_priority_nodes", b"_target_low_priority_nodes", "_usable_slots", b"_usable_slots", "allocation_state", b"allocation_state", "conditions", b"conditions", "creation_time", b"creation_time", "current_dedicated_nodes", b"current_dedicated_nodes", "current_low_priority_nodes", b"current_low_priority_nodes", "id", b"id", "node_counts", b"node_counts", "state", b"state", "stats", b"stats", "target_dedicated_nodes", b"target_dedicated_nodes", "target_low_priority_nodes", b"target_low_priority_nodes", "usable_slots", b"usable_slots"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_allocation_state", b"_allocation_state", "_current_dedicated_nodes", b"_current_dedicated_nodes", "_current_low_priority_nodes", b"_current_low_priority_nodes", "_state", b"_state", "_target_dedicated_nodes", b"_target_dedicated_nodes", "_target_low_priority_nodes", b"_target_low_priority_nodes", "_task_slots_per_node", b"_task_slots_per_node", "_usable_slots", b"_usable_slots", "allocation_state", b"allocation_state", "conditions", b"conditions", "creation_time", b"creation_time", "current_dedicated_nodes", b"current_dedicated_nodes", "current_low_priority_nodes", b"current_low_priority_nodes", "id", b"id", "node_counts", b"node_counts", "state", b"state", "stats", b"stats", "target_dedicated_nodes", b"target_dedicated_nodes", "target_low_priority_nodes", b"target_low_priority_nodes", "task_slots_per_node", b"task_slots_per_node", "usable_slots", b"usable_slots"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__allocation_state: _TypeAlias = _typing.Literal["allocation_state"]  # noqa: Y015
     _WhichOneofArgType__allocation_state: _TypeAlias = _typing.Literal["_allocation_state", b"_allocation_state"]  # noqa: Y015
@@ -156,6 +160,8 @@ class PoolSample(_message.Message):
     _WhichOneofArgType__target_dedicated_nodes: _TypeAlias = _typing.Literal["_target_dedicated_nodes", b"_target_dedicated_nodes"]  # noqa: Y015
     _WhichOneofReturnType__target_low_priority_nodes: _TypeAlias = _typing.Literal["target_low_priority_nodes"]  # noqa: Y015
     _WhichOneofArgType__target_low_priority_nodes: _TypeAlias = _typing.Literal["_target_low_priority_nodes", b"_target_low_priority_nodes"]  # noqa: Y015
+    _WhichOneofReturnType__task_slots_per_node: _TypeAlias = _typing.Literal["task_slots_per_node"]  # noqa: Y015
+    _WhichOneofArgType__task_slots_per_node: _TypeAlias = _typing.Literal["_task_slots_per_node", b"_task_slots_per_node"]  # noqa: Y015
     _WhichOneofReturnType__usable_slots: _TypeAlias = _typing.Literal["usable_slots"]  # noqa: Y015
     _WhichOneofArgType__usable_slots: _TypeAlias = _typing.Literal["_usable_slots", b"_usable_slots"]  # noqa: Y015
     @_typing.overload
@@ -170,6 +176,8 @@ class PoolSample(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__target_dedicated_nodes) -> _WhichOneofReturnType__target_dedicated_nodes | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__target_low_priority_nodes) -> _WhichOneofReturnType__target_low_priority_nodes | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__task_slots_per_node) -> _WhichOneofReturnType__task_slots_per_node | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__usable_slots) -> _WhichOneofReturnType__usable_slots | None: ...
 
@@ -417,3 +425,65 @@ class TaskSample(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__state) -> _WhichOneofReturnType__state | None: ...
 
 Global___TaskSample: _TypeAlias = TaskSample  # noqa: Y015
+
+@_typing.final
+class Checkpoint(_message.Message):
+    """A point at which the caller's set is whole."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    RESUME_TOKEN_FIELD_NUMBER: _builtins.int
+    READ_TIME_FIELD_NUMBER: _builtins.int
+    resume_token: _builtins.str
+    """Resumes from here, in a request for the same ids. Drop it when you apply a resync, an update or a
+    removal, until the next checkpoint. One that is old, unreadable or from another replica yields a resync.
+    """
+    @_builtins.property
+    def read_time(self) -> _timestamp_pb2.Timestamp:
+        """When the poll began, by the gateway's clock."""
+
+    def __init__(
+        self,
+        *,
+        resume_token: _builtins.str = ...,
+        read_time: _timestamp_pb2.Timestamp | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["read_time", b"read_time"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["read_time", b"read_time", "resume_token", b"resume_token"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Checkpoint: _TypeAlias = Checkpoint  # noqa: Y015
+
+@_typing.final
+class PollFailure(_message.Message):
+    """Why the gateway has no fresh figures. It keeps trying."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    REASON_FIELD_NUMBER: _builtins.int
+    MESSAGE_FIELD_NUMBER: _builtins.int
+    SINCE_FIELD_NUMBER: _builtins.int
+    reason: _builtins.str
+    """What `ErrorInfo.reason` would be in a failed call, such as "ServerBusy"."""
+    message: _builtins.str
+    """The latest failure, for a person."""
+    @_builtins.property
+    def since(self) -> _timestamp_pb2.Timestamp:
+        """When the first poll of this run of failures began."""
+
+    def __init__(
+        self,
+        *,
+        reason: _builtins.str = ...,
+        message: _builtins.str = ...,
+        since: _timestamp_pb2.Timestamp | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["since", b"since"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["message", b"message", "reason", b"reason", "since", b"since"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___PollFailure: _TypeAlias = PollFailure  # noqa: Y015

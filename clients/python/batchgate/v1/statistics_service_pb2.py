@@ -24,10 +24,9 @@ _sym_db = _symbol_database.Default()
 
 from batchgate.v1 import sample_pb2 as batchgate_dot_v1_dot_sample__pb2
 from google.protobuf import duration_pb2 as google_dot_protobuf_dot_duration__pb2
-from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n%batchgate/v1/statistics_service.proto\x12\x0c\x62\x61tchgate.v1\x1a\x19\x62\x61tchgate/v1/sample.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x87\x01\n\x1aWatchPoolStatisticsRequest\x12\x0f\n\x07\x61\x63\x63ount\x18\x01 \x01(\t\x12\x10\n\x08pool_ids\x18\x02 \x03(\t\x12\x30\n\rpoll_interval\x18\x03 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x14\n\x0cresume_token\x18\x04 \x01(\t\"\x83\x02\n\x1bWatchPoolStatisticsResponse\x12\x0e\n\x06resync\x18\x01 \x01(\x08\x12)\n\x07updated\x18\x02 \x03(\x0b\x32\x18.batchgate.v1.PoolSample\x12\x13\n\x0bremoved_ids\x18\x03 \x03(\t\x12,\n\ncheckpoint\x18\x04 \x01(\x0b\x32\x18.batchgate.v1.Checkpoint\x12/\n\x0cpoll_failure\x18\x05 \x01(\x0b\x32\x19.batchgate.v1.PollFailure\x12\x35\n\x12heartbeat_interval\x18\x06 \x01(\x0b\x32\x19.google.protobuf.Duration\"\x85\x01\n\x19WatchJobStatisticsRequest\x12\x0f\n\x07\x61\x63\x63ount\x18\x01 \x01(\t\x12\x0f\n\x07job_ids\x18\x02 \x03(\t\x12\x30\n\rpoll_interval\x18\x03 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x14\n\x0cresume_token\x18\x04 \x01(\t\"\x81\x02\n\x1aWatchJobStatisticsResponse\x12\x0e\n\x06resync\x18\x01 \x01(\x08\x12(\n\x07updated\x18\x02 \x03(\x0b\x32\x17.batchgate.v1.JobSample\x12\x13\n\x0bremoved_ids\x18\x03 \x03(\t\x12,\n\ncheckpoint\x18\x04 \x01(\x0b\x32\x18.batchgate.v1.Checkpoint\x12/\n\x0cpoll_failure\x18\x05 \x01(\x0b\x32\x19.batchgate.v1.PollFailure\x12\x35\n\x12heartbeat_interval\x18\x06 \x01(\x0b\x32\x19.google.protobuf.Duration\"\x86\x01\n\x1aWatchNodeStatisticsRequest\x12\x0f\n\x07\x61\x63\x63ount\x18\x01 \x01(\t\x12\x0f\n\x07pool_id\x18\x02 \x01(\t\x12\x30\n\rpoll_interval\x18\x03 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x14\n\x0cresume_token\x18\x04 \x01(\t\"\x83\x02\n\x1bWatchNodeStatisticsResponse\x12\x0e\n\x06resync\x18\x01 \x01(\x08\x12)\n\x07updated\x18\x02 \x03(\x0b\x32\x18.batchgate.v1.NodeSample\x12\x13\n\x0bremoved_ids\x18\x03 \x03(\t\x12,\n\ncheckpoint\x18\x04 \x01(\x0b\x32\x18.batchgate.v1.Checkpoint\x12/\n\x0cpoll_failure\x18\x05 \x01(\x0b\x32\x19.batchgate.v1.PollFailure\x12\x35\n\x12heartbeat_interval\x18\x06 \x01(\x0b\x32\x19.google.protobuf.Duration\"\x97\x01\n\x1aWatchTaskStatisticsRequest\x12\x0f\n\x07\x61\x63\x63ount\x18\x01 \x01(\t\x12\x0e\n\x06job_id\x18\x02 \x01(\t\x12\x10\n\x08task_ids\x18\x03 \x03(\t\x12\x30\n\rpoll_interval\x18\x04 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x14\n\x0cresume_token\x18\x05 \x01(\t\"\x83\x02\n\x1bWatchTaskStatisticsResponse\x12\x0e\n\x06resync\x18\x01 \x01(\x08\x12)\n\x07updated\x18\x02 \x03(\x0b\x32\x18.batchgate.v1.TaskSample\x12\x13\n\x0bremoved_ids\x18\x03 \x03(\t\x12,\n\ncheckpoint\x18\x04 \x01(\x0b\x32\x18.batchgate.v1.Checkpoint\x12/\n\x0cpoll_failure\x18\x05 \x01(\x0b\x32\x19.batchgate.v1.PollFailure\x12\x35\n\x12heartbeat_interval\x18\x06 \x01(\x0b\x32\x19.google.protobuf.Duration\"Q\n\nCheckpoint\x12\x14\n\x0cresume_token\x18\x01 \x01(\t\x12-\n\tread_time\x18\x02 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"Y\n\x0bPollFailure\x12\x0e\n\x06reason\x18\x01 \x01(\t\x12\x0f\n\x07message\x18\x02 \x01(\t\x12)\n\x05since\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp2\xc8\x03\n\x11StatisticsService\x12l\n\x13WatchPoolStatistics\x12(.batchgate.v1.WatchPoolStatisticsRequest\x1a).batchgate.v1.WatchPoolStatisticsResponse0\x01\x12i\n\x12WatchJobStatistics\x12\'.batchgate.v1.WatchJobStatisticsRequest\x1a(.batchgate.v1.WatchJobStatisticsResponse0\x01\x12l\n\x13WatchNodeStatistics\x12(.batchgate.v1.WatchNodeStatisticsRequest\x1a).batchgate.v1.WatchNodeStatisticsResponse0\x01\x12l\n\x13WatchTaskStatistics\x12(.batchgate.v1.WatchTaskStatisticsRequest\x1a).batchgate.v1.WatchTaskStatisticsResponse0\x01\x42\x11P\x01\xaa\x02\x0c\x42\x61tchgate.V1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n%batchgate/v1/statistics_service.proto\x12\x0c\x62\x61tchgate.v1\x1a\x19\x62\x61tchgate/v1/sample.proto\x1a\x1egoogle/protobuf/duration.proto\"\x87\x01\n\x1aWatchPoolStatisticsRequest\x12\x0f\n\x07\x61\x63\x63ount\x18\x01 \x01(\t\x12\x10\n\x08pool_ids\x18\x02 \x03(\t\x12\x30\n\rpoll_interval\x18\x03 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x14\n\x0cresume_token\x18\x04 \x01(\t\"\x83\x02\n\x1bWatchPoolStatisticsResponse\x12\x0e\n\x06resync\x18\x01 \x01(\x08\x12)\n\x07updated\x18\x02 \x03(\x0b\x32\x18.batchgate.v1.PoolSample\x12\x13\n\x0bremoved_ids\x18\x03 \x03(\t\x12,\n\ncheckpoint\x18\x04 \x01(\x0b\x32\x18.batchgate.v1.Checkpoint\x12/\n\x0cpoll_failure\x18\x05 \x01(\x0b\x32\x19.batchgate.v1.PollFailure\x12\x35\n\x12heartbeat_interval\x18\x06 \x01(\x0b\x32\x19.google.protobuf.Duration\"\x85\x01\n\x19WatchJobStatisticsRequest\x12\x0f\n\x07\x61\x63\x63ount\x18\x01 \x01(\t\x12\x0f\n\x07job_ids\x18\x02 \x03(\t\x12\x30\n\rpoll_interval\x18\x03 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x14\n\x0cresume_token\x18\x04 \x01(\t\"\x81\x02\n\x1aWatchJobStatisticsResponse\x12\x0e\n\x06resync\x18\x01 \x01(\x08\x12(\n\x07updated\x18\x02 \x03(\x0b\x32\x17.batchgate.v1.JobSample\x12\x13\n\x0bremoved_ids\x18\x03 \x03(\t\x12,\n\ncheckpoint\x18\x04 \x01(\x0b\x32\x18.batchgate.v1.Checkpoint\x12/\n\x0cpoll_failure\x18\x05 \x01(\x0b\x32\x19.batchgate.v1.PollFailure\x12\x35\n\x12heartbeat_interval\x18\x06 \x01(\x0b\x32\x19.google.protobuf.Duration\"\x86\x01\n\x1aWatchNodeStatisticsRequest\x12\x0f\n\x07\x61\x63\x63ount\x18\x01 \x01(\t\x12\x0f\n\x07pool_id\x18\x02 \x01(\t\x12\x30\n\rpoll_interval\x18\x03 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x14\n\x0cresume_token\x18\x04 \x01(\t\"\x83\x02\n\x1bWatchNodeStatisticsResponse\x12\x0e\n\x06resync\x18\x01 \x01(\x08\x12)\n\x07updated\x18\x02 \x03(\x0b\x32\x18.batchgate.v1.NodeSample\x12\x13\n\x0bremoved_ids\x18\x03 \x03(\t\x12,\n\ncheckpoint\x18\x04 \x01(\x0b\x32\x18.batchgate.v1.Checkpoint\x12/\n\x0cpoll_failure\x18\x05 \x01(\x0b\x32\x19.batchgate.v1.PollFailure\x12\x35\n\x12heartbeat_interval\x18\x06 \x01(\x0b\x32\x19.google.protobuf.Duration\"\x97\x01\n\x1aWatchTaskStatisticsRequest\x12\x0f\n\x07\x61\x63\x63ount\x18\x01 \x01(\t\x12\x0e\n\x06job_id\x18\x02 \x01(\t\x12\x10\n\x08task_ids\x18\x03 \x03(\t\x12\x30\n\rpoll_interval\x18\x04 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x14\n\x0cresume_token\x18\x05 \x01(\t\"\x83\x02\n\x1bWatchTaskStatisticsResponse\x12\x0e\n\x06resync\x18\x01 \x01(\x08\x12)\n\x07updated\x18\x02 \x03(\x0b\x32\x18.batchgate.v1.TaskSample\x12\x13\n\x0bremoved_ids\x18\x03 \x03(\t\x12,\n\ncheckpoint\x18\x04 \x01(\x0b\x32\x18.batchgate.v1.Checkpoint\x12/\n\x0cpoll_failure\x18\x05 \x01(\x0b\x32\x19.batchgate.v1.PollFailure\x12\x35\n\x12heartbeat_interval\x18\x06 \x01(\x0b\x32\x19.google.protobuf.Duration2\xc8\x03\n\x11StatisticsService\x12l\n\x13WatchPoolStatistics\x12(.batchgate.v1.WatchPoolStatisticsRequest\x1a).batchgate.v1.WatchPoolStatisticsResponse0\x01\x12i\n\x12WatchJobStatistics\x12\'.batchgate.v1.WatchJobStatisticsRequest\x1a(.batchgate.v1.WatchJobStatisticsResponse0\x01\x12l\n\x13WatchNodeStatistics\x12(.batchgate.v1.WatchNodeStatisticsRequest\x1a).batchgate.v1.WatchNodeStatisticsResponse0\x01\x12l\n\x13WatchTaskStatistics\x12(.batchgate.v1.WatchTaskStatisticsRequest\x1a).batchgate.v1.WatchTaskStatisticsResponse0\x01\x42\x11P\x01\xaa\x02\x0c\x42\x61tchgate.V1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -35,26 +34,22 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'batchgate.v1.statistics_ser
 if not _descriptor._USE_C_DESCRIPTORS:
   _globals['DESCRIPTOR']._loaded_options = None
   _globals['DESCRIPTOR']._serialized_options = b'P\001\252\002\014Batchgate.V1'
-  _globals['_WATCHPOOLSTATISTICSREQUEST']._serialized_start=148
-  _globals['_WATCHPOOLSTATISTICSREQUEST']._serialized_end=283
-  _globals['_WATCHPOOLSTATISTICSRESPONSE']._serialized_start=286
-  _globals['_WATCHPOOLSTATISTICSRESPONSE']._serialized_end=545
-  _globals['_WATCHJOBSTATISTICSREQUEST']._serialized_start=548
-  _globals['_WATCHJOBSTATISTICSREQUEST']._serialized_end=681
-  _globals['_WATCHJOBSTATISTICSRESPONSE']._serialized_start=684
-  _globals['_WATCHJOBSTATISTICSRESPONSE']._serialized_end=941
-  _globals['_WATCHNODESTATISTICSREQUEST']._serialized_start=944
-  _globals['_WATCHNODESTATISTICSREQUEST']._serialized_end=1078
-  _globals['_WATCHNODESTATISTICSRESPONSE']._serialized_start=1081
-  _globals['_WATCHNODESTATISTICSRESPONSE']._serialized_end=1340
-  _globals['_WATCHTASKSTATISTICSREQUEST']._serialized_start=1343
-  _globals['_WATCHTASKSTATISTICSREQUEST']._serialized_end=1494
-  _globals['_WATCHTASKSTATISTICSRESPONSE']._serialized_start=1497
-  _globals['_WATCHTASKSTATISTICSRESPONSE']._serialized_end=1756
-  _globals['_CHECKPOINT']._serialized_start=1758
-  _globals['_CHECKPOINT']._serialized_end=1839
-  _globals['_POLLFAILURE']._serialized_start=1841
-  _globals['_POLLFAILURE']._serialized_end=1930
-  _globals['_STATISTICSSERVICE']._serialized_start=1933
-  _globals['_STATISTICSSERVICE']._serialized_end=2389
+  _globals['_WATCHPOOLSTATISTICSREQUEST']._serialized_start=115
+  _globals['_WATCHPOOLSTATISTICSREQUEST']._serialized_end=250
+  _globals['_WATCHPOOLSTATISTICSRESPONSE']._serialized_start=253
+  _globals['_WATCHPOOLSTATISTICSRESPONSE']._serialized_end=512
+  _globals['_WATCHJOBSTATISTICSREQUEST']._serialized_start=515
+  _globals['_WATCHJOBSTATISTICSREQUEST']._serialized_end=648
+  _globals['_WATCHJOBSTATISTICSRESPONSE']._serialized_start=651
+  _globals['_WATCHJOBSTATISTICSRESPONSE']._serialized_end=908
+  _globals['_WATCHNODESTATISTICSREQUEST']._serialized_start=911
+  _globals['_WATCHNODESTATISTICSREQUEST']._serialized_end=1045
+  _globals['_WATCHNODESTATISTICSRESPONSE']._serialized_start=1048
+  _globals['_WATCHNODESTATISTICSRESPONSE']._serialized_end=1307
+  _globals['_WATCHTASKSTATISTICSREQUEST']._serialized_start=1310
+  _globals['_WATCHTASKSTATISTICSREQUEST']._serialized_end=1461
+  _globals['_WATCHTASKSTATISTICSRESPONSE']._serialized_start=1464
+  _globals['_WATCHTASKSTATISTICSRESPONSE']._serialized_end=1723
+  _globals['_STATISTICSSERVICE']._serialized_start=1726
+  _globals['_STATISTICSSERVICE']._serialized_end=2182
 # @@protoc_insertion_point(module_scope)

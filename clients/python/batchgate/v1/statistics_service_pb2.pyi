@@ -8,7 +8,6 @@ from collections import abc as _abc
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import duration_pb2 as _duration_pb2
 from google.protobuf import message as _message
-from google.protobuf import timestamp_pb2 as _timestamp_pb2
 from google.protobuf.internal import containers as _containers
 import builtins as _builtins
 import sys
@@ -84,11 +83,11 @@ class WatchPoolStatisticsResponse(_message.Message):
         """Ids that Batch no longer has. You may never have seen some."""
 
     @_builtins.property
-    def checkpoint(self) -> Global___Checkpoint:
+    def checkpoint(self) -> _sample_pb2.Checkpoint:
         """Set when your set now equals what a poll found."""
 
     @_builtins.property
-    def poll_failure(self) -> Global___PollFailure:
+    def poll_failure(self) -> _sample_pb2.PollFailure:
         """Set while polls are failing: your set is ageing. The next checkpoint ends that."""
 
     @_builtins.property
@@ -101,8 +100,8 @@ class WatchPoolStatisticsResponse(_message.Message):
         resync: _builtins.bool = ...,
         updated: _abc.Iterable[_sample_pb2.PoolSample] | None = ...,
         removed_ids: _abc.Iterable[_builtins.str] | None = ...,
-        checkpoint: Global___Checkpoint | None = ...,
-        poll_failure: Global___PollFailure | None = ...,
+        checkpoint: _sample_pb2.Checkpoint | None = ...,
+        poll_failure: _sample_pb2.PollFailure | None = ...,
         heartbeat_interval: _duration_pb2.Duration | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["checkpoint", b"checkpoint", "heartbeat_interval", b"heartbeat_interval", "poll_failure", b"poll_failure"]  # noqa: Y015
@@ -176,11 +175,11 @@ class WatchJobStatisticsResponse(_message.Message):
         """Ids that Batch no longer has. You may never have seen some."""
 
     @_builtins.property
-    def checkpoint(self) -> Global___Checkpoint:
+    def checkpoint(self) -> _sample_pb2.Checkpoint:
         """Set when your set now equals what a poll found."""
 
     @_builtins.property
-    def poll_failure(self) -> Global___PollFailure:
+    def poll_failure(self) -> _sample_pb2.PollFailure:
         """Set while polls are failing: your set is ageing. The next checkpoint ends that."""
 
     @_builtins.property
@@ -193,8 +192,8 @@ class WatchJobStatisticsResponse(_message.Message):
         resync: _builtins.bool = ...,
         updated: _abc.Iterable[_sample_pb2.JobSample] | None = ...,
         removed_ids: _abc.Iterable[_builtins.str] | None = ...,
-        checkpoint: Global___Checkpoint | None = ...,
-        poll_failure: Global___PollFailure | None = ...,
+        checkpoint: _sample_pb2.Checkpoint | None = ...,
+        poll_failure: _sample_pb2.PollFailure | None = ...,
         heartbeat_interval: _duration_pb2.Duration | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["checkpoint", b"checkpoint", "heartbeat_interval", b"heartbeat_interval", "poll_failure", b"poll_failure"]  # noqa: Y015
@@ -266,11 +265,11 @@ class WatchNodeStatisticsResponse(_message.Message):
         """Ids that Batch no longer has. You may never have seen some."""
 
     @_builtins.property
-    def checkpoint(self) -> Global___Checkpoint:
+    def checkpoint(self) -> _sample_pb2.Checkpoint:
         """Set when your set now equals what a poll found."""
 
     @_builtins.property
-    def poll_failure(self) -> Global___PollFailure:
+    def poll_failure(self) -> _sample_pb2.PollFailure:
         """Set while polls are failing: your set is ageing. The next checkpoint ends that."""
 
     @_builtins.property
@@ -283,8 +282,8 @@ class WatchNodeStatisticsResponse(_message.Message):
         resync: _builtins.bool = ...,
         updated: _abc.Iterable[_sample_pb2.NodeSample] | None = ...,
         removed_ids: _abc.Iterable[_builtins.str] | None = ...,
-        checkpoint: Global___Checkpoint | None = ...,
-        poll_failure: Global___PollFailure | None = ...,
+        checkpoint: _sample_pb2.Checkpoint | None = ...,
+        poll_failure: _sample_pb2.PollFailure | None = ...,
         heartbeat_interval: _duration_pb2.Duration | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["checkpoint", b"checkpoint", "heartbeat_interval", b"heartbeat_interval", "poll_failure", b"poll_failure"]  # noqa: Y015
@@ -362,11 +361,11 @@ class WatchTaskStatisticsResponse(_message.Message):
         """Ids that Batch no longer has. You may never have seen some."""
 
     @_builtins.property
-    def checkpoint(self) -> Global___Checkpoint:
+    def checkpoint(self) -> _sample_pb2.Checkpoint:
         """Set when your set now equals what a poll found."""
 
     @_builtins.property
-    def poll_failure(self) -> Global___PollFailure:
+    def poll_failure(self) -> _sample_pb2.PollFailure:
         """Set while polls are failing: your set is ageing. The next checkpoint ends that."""
 
     @_builtins.property
@@ -379,8 +378,8 @@ class WatchTaskStatisticsResponse(_message.Message):
         resync: _builtins.bool = ...,
         updated: _abc.Iterable[_sample_pb2.TaskSample] | None = ...,
         removed_ids: _abc.Iterable[_builtins.str] | None = ...,
-        checkpoint: Global___Checkpoint | None = ...,
-        poll_failure: Global___PollFailure | None = ...,
+        checkpoint: _sample_pb2.Checkpoint | None = ...,
+        poll_failure: _sample_pb2.PollFailure | None = ...,
         heartbeat_interval: _duration_pb2.Duration | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["checkpoint", b"checkpoint", "heartbeat_interval", b"heartbeat_interval", "poll_failure", b"poll_failure"]  # noqa: Y015
@@ -390,65 +389,3 @@ class WatchTaskStatisticsResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___WatchTaskStatisticsResponse: _TypeAlias = WatchTaskStatisticsResponse  # noqa: Y015
-
-@_typing.final
-class Checkpoint(_message.Message):
-    """A point at which the caller's set is whole."""
-
-    DESCRIPTOR: _descriptor.Descriptor
-
-    RESUME_TOKEN_FIELD_NUMBER: _builtins.int
-    READ_TIME_FIELD_NUMBER: _builtins.int
-    resume_token: _builtins.str
-    """Resumes from here, in a request for the same ids. Drop it when you apply a resync, an update or a
-    removal, until the next checkpoint. One that is old, unreadable or from another replica yields a resync.
-    """
-    @_builtins.property
-    def read_time(self) -> _timestamp_pb2.Timestamp:
-        """When the poll began, by the gateway's clock."""
-
-    def __init__(
-        self,
-        *,
-        resume_token: _builtins.str = ...,
-        read_time: _timestamp_pb2.Timestamp | None = ...,
-    ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["read_time", b"read_time"]  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["read_time", b"read_time", "resume_token", b"resume_token"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
-
-Global___Checkpoint: _TypeAlias = Checkpoint  # noqa: Y015
-
-@_typing.final
-class PollFailure(_message.Message):
-    """Why the gateway has no fresh figures. It keeps trying."""
-
-    DESCRIPTOR: _descriptor.Descriptor
-
-    REASON_FIELD_NUMBER: _builtins.int
-    MESSAGE_FIELD_NUMBER: _builtins.int
-    SINCE_FIELD_NUMBER: _builtins.int
-    reason: _builtins.str
-    """What `ErrorInfo.reason` would be in a failed call, such as "ServerBusy"."""
-    message: _builtins.str
-    """The latest failure, for a person."""
-    @_builtins.property
-    def since(self) -> _timestamp_pb2.Timestamp:
-        """When the first poll of this run of failures began."""
-
-    def __init__(
-        self,
-        *,
-        reason: _builtins.str = ...,
-        message: _builtins.str = ...,
-        since: _timestamp_pb2.Timestamp | None = ...,
-    ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["since", b"since"]  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["message", b"message", "reason", b"reason", "since", b"since"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
-
-Global___PollFailure: _TypeAlias = PollFailure  # noqa: Y015

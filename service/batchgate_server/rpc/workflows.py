@@ -1,0 +1,111 @@
+"""The handlers of WorkflowService: they check the request, and hand it to its workflow."""
+
+from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import aclosing
+from dataclasses import dataclass
+
+from google.protobuf.message import Message
+from google.protobuf.unknown_fields import UnknownFieldSet
+
+from batchgate.v1 import workflow_pb2
+from batchgate.v1.workflow_service_pb2 import (
+    GetUsageRequest,
+    SubmitTasksRequest,
+    TailTaskFileRequest,
+    WaitForTasksRequest,
+)
+from batchgate_server.batch.ids import path_segment
+from batchgate_server.clock import Clock
+from batchgate_server.codec import Decoder, InvalidFieldError
+from batchgate_server.rpc.calls import Call, Handler
+from batchgate_server.rpc.statistics import MAX_NAMED_JOBS, keys_of, poll_interval
+from batchgate_server.watch.watches import Watches
+from batchgate_server.workflows.storing import Store
+from batchgate_server.workflows.submit import Submission
+from batchgate_server.workflows.tail import Tail
+from batchgate_server.workflows.usage import get_usage
+from batchgate_server.workflows.wait import wait_for_tasks
+
+Responses = AsyncGenerator[bytes, None]
+
+
+@dataclass(frozen=True)
+class Workflows:
+    watches: Watches
+    decoder: Decoder
+    clock: Clock
+
+    def handlers(self) -> dict[str, Handler]:
+        return {
+            "SubmitTasks": Handler(self._submit),
+            "WaitForTasks": Handler(self._wait),
+            "TailTaskFile": Handler(self._tail),
+            "GetUsage": Handler(self._usage),
+        }
+
+    async def _submit(self, requests: AsyncIterator[SubmitTasksRequest], call: Call) -> Responses:
+        first = await anext(requests, SubmitTasksRequest())
+        store = Store(call.account(first.account), first.job_id, self.decoder, self.clock)
+        async with aclosing(Submission(store).run(_for_one_job(first, requests))) as responses:
+            async for response in responses:
+                yield response.SerializeToString()
+
+    def _wait(self, request: WaitForTasksRequest, call: Call) -> Responses:
+        account = call.account(request.account)
+        if not 1 <= len(request.jobs) <= MAX_NAMED_JOBS:
+            raise InvalidFieldError("jobs", f"must name from 1 to {MAX_NAMED_JOBS} jobs")
+        seen = set()
+        for index, target in enumerate(request.jobs):
+            field = f"jobs[{index}]"
+            path_segment(f"{field}.job_id", target.job_id)
+            keys_of(f"{field}.task_ids", target.task_ids)
+            if target.job_id.lower() in seen:
+                raise InvalidFieldError(f"{field}.job_id", "is named twice")
+            seen.add(target.job_id.lower())
+            if target.expected_task_count < 0 or (target.expected_task_count and target.task_ids):
+                raise InvalidFieldError(
+                    f"{field}.expected_task_count", "must be positive, and not beside task_ids"
+                )
+        return _serialized(wait_for_tasks(self.watches, account, self.clock, request, poll_interval(request)))
+
+    def _tail(self, request: TailTaskFileRequest, call: Call) -> Responses:
+        account = call.account(request.account)
+        if request.offset < 0:
+            raise InvalidFieldError("offset", "must not be negative")
+        if request.last_bytes < 0 or (request.last_bytes and request.offset):
+            raise InvalidFieldError("last_bytes", "must be positive, and not beside offset")
+        return _serialized(Tail(self.watches, account, self.clock, request).run(poll_interval(request)))
+
+    async def _usage(self, request: GetUsageRequest, call: Call) -> bytes:
+        reader, began = self.watches.reader(call.account(request.account)), self.clock.now()
+        if request.group_by not in workflow_pb2.UsageGrouping.values():
+            raise InvalidFieldError("group_by", "is no UsageGrouping")
+        response = await get_usage(
+            reader,
+            keys_of("job_ids", request.job_ids),
+            set(keys_of("pool_ids", request.pool_ids)),
+            by_pool=request.group_by == workflow_pb2.USAGE_GROUPING_POOL,
+        )
+        response.read_time.FromMicroseconds(round(began * 1e6))
+        return response.SerializeToString()
+
+
+async def _for_one_job(
+    first: SubmitTasksRequest, rest: AsyncIterator[SubmitTasksRequest]
+) -> AsyncIterator[SubmitTasksRequest]:
+    request: SubmitTasksRequest | None = first
+    while request is not None:
+        if len(UnknownFieldSet(request)):
+            raise InvalidFieldError("", "has a field that is unknown to this gateway")
+        if request.account not in ("", first.account):
+            raise InvalidFieldError("account", "differs from the first message's")
+        if request.job_id.lower() not in ("", first.job_id.lower()):
+            raise InvalidFieldError("job_id", "differs from the first message's")
+        yield request
+        request = await anext(rest, None)
+
+
+async def _serialized(responses: AsyncGenerator[Message, None]) -> Responses:
+    async with aclosing(responses):
+        async for response in responses:
+            yield response.SerializeToString()

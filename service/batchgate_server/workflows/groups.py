@@ -1,0 +1,33 @@
+"""Background work for an async generator, which cannot yield inside a TaskGroup."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterable
+from contextlib import asynccontextmanager
+
+
+class Helpers:
+    def __init__(self, tasks: list[asyncio.Task[None]]) -> None:
+        self._tasks = tasks
+
+    def finished(self) -> bool:
+        """Whether all have returned. Raises what the first failed one raised."""
+        for task in self._tasks:
+            if task.done():
+                task.result()
+        return all(task.done() for task in self._tasks)
+
+
+@asynccontextmanager
+async def in_background(
+    work: Iterable[Coroutine[None, None, None]], on_done: Callable[[], object]
+) -> AsyncIterator[Helpers]:
+    """Runs the coroutines until the block ends. `on_done` is called as each returns or fails."""
+    tasks = [asyncio.create_task(each) for each in work]
+    for task in tasks:
+        task.add_done_callback(lambda _: on_done())
+    try:
+        yield Helpers(tasks)
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)

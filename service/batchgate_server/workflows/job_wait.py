@@ -1,0 +1,126 @@
+"""One job's part in a wait."""
+
+from collections.abc import Callable, Iterator, Mapping
+
+from google.protobuf.field_mask_pb2 import FieldMask
+
+from batchgate.v1 import job_pb2, workflow_pb2
+from batchgate.v1.job_pb2 import CloudJob
+from batchgate.v1.job_service_pb2 import GetJobRequest
+from batchgate.v1.sample_pb2 import TaskSample
+from batchgate.v1.task_service_pb2 import ListTasksRequest
+from batchgate.v1.workflow_pb2 import Obstacle, TaskTally, WaitOutcome, WaitTarget
+from batchgate_server.batch.account import Account
+from batchgate_server.batch.errors import BatchError
+from batchgate_server.codec import MalformedJsonError
+from batchgate_server.watch.pools import POOLS
+from batchgate_server.watch.tasks import TaskSource
+from batchgate_server.watch.watches import Watches
+from batchgate_server.workflows import obstacles
+from batchgate_server.workflows.dependencies import Diagnosis, Queue
+from batchgate_server.workflows.errors import GoneError
+from batchgate_server.workflows.failures import Failed
+from batchgate_server.workflows.polls import Follower
+from batchgate_server.workflows.tally import Stage, Tally
+
+_JOB = FieldMask(paths=["creation_time", "uses_task_dependencies"])
+_ID = FieldMask(paths=["id"])
+
+
+class JobWait:
+    def __init__(self, watches: Watches, account: Account, target: WaitTarget) -> None:
+        self._watches = watches
+        self._account = account
+        self._target = target
+        self._reader = watches.reader(account)
+        self._named = {each.lower(): each for each in target.task_ids}
+        self._tally = Tally((), ())
+        self._diagnosis = Diagnosis()
+        self._job = CloudJob()
+        self.follower: Follower | None = None
+        self.counts: TaskTally | None = None  # None until the job has been read.
+        self.outcome: WaitOutcome.ValueType | None = None
+
+    async def run(self, interval: float | None, stirred: Callable[[], object]) -> None:
+        """Returns once there is an outcome."""
+        job_id, followed = self._target.job_id, tuple(self._named)
+        # To explain a named task that waits on others, those must be followed too.
+        if (
+            followed
+            and (
+                await self._reader.get(GetJobRequest(job_id=job_id, read_mask=_JOB), CloudJob)
+            ).uses_task_dependencies
+        ):
+            followed = ()
+        self._tally = Tally(self._named, followed)
+        queue = Queue(self._reader, job_id, self._tally)
+        with self._watches.tasks(self._account, job_id, interval, followed) as poller:
+            self.follower = follower = Follower(poller)
+            while self.outcome is None:
+                if await follower.step():
+                    assert isinstance(poller.source, TaskSource)
+                    self._note_job(poller.source.job)
+                    self._tally.catch_up(poller.ledger)
+                    try:
+                        await self._judge(queue)
+                        follower.note(None)
+                    except (BatchError, MalformedJsonError) as error:
+                        follower.note(error)
+                stirred()
+        self.follower = None
+
+    def obstacles(self, pools: Mapping[str, bytes] | None) -> Iterator[Obstacle]:
+        """`pools` are the pool poller's entries, if it has any yet."""
+        counts = self.counts
+        if counts is None or counts.running or self.outcome not in (None, workflow_pb2.WAIT_OUTCOME_BLOCKED):
+            return
+        if not (counts.active or counts.missing):
+            if not (counts.succeeded or counts.failed):
+                yield obstacles.no_tasks()
+            return
+        absent = [name for key, name in self._named.items() if key not in self._tally.stages]
+        yield from obstacles.of_job(self._job, self._diagnosis, counts.missing, absent)
+        pool_id = self._job.execution_info.pool_id
+        if counts.active and pool_id and pools is not None and not self.outcome:
+            entry = pools.get(pool_id.lower())
+            yield from obstacles.of_pool(pool_id, POOLS.sample(entry) if entry else None, self._diagnosis)
+
+    def failures(self) -> Iterator[Failed]:
+        tally = self._tally
+        return ((self._target.job_id, task) for key, task in tally.failures.items() if tally.awaits(key))
+
+    def _note_job(self, job: CloudJob | None) -> None:
+        assert job
+        if self._job.HasField("creation_time") and self._job.creation_time != job.creation_time:
+            raise GoneError("JOB_REPLACED", f"Job {job.id} was deleted, and another has taken its id.")
+        self._job = job
+
+    async def _judge(self, queue: Queue) -> None:
+        tally, ended = self._tally, self._job.state == job_pb2.JOB_STATE_COMPLETED
+        present = tally.counts.total()
+        counts = TaskTally(
+            job_id=self._target.job_id, **{stage.value: tally.counts[stage] for stage in Stage}
+        )
+        counts.missing = max(0, (len(self._named) or self._target.expected_task_count) - present)
+        try:
+            self._diagnosis = await queue.diagnose() if counts.active and not counts.running else Diagnosis()
+        finally:
+            self.counts = counts
+        if counts.running or not (ended or (present and not counts.missing)):
+            return
+        left = set(tally.keys_at(Stage.ACTIVE))
+        if not (ended or left <= self._diagnosis.blocked) or not await self._nothing_else_is_unfinished(left):
+            return
+        if left or counts.missing:
+            self.outcome = workflow_pb2.WAIT_OUTCOME_BLOCKED
+        else:
+            self.outcome = (
+                workflow_pb2.WAIT_OUTCOME_FAILED if counts.failed else workflow_pb2.WAIT_OUTCOME_SUCCEEDED
+            )
+
+    async def _nothing_else_is_unfinished(self, left: set[str]) -> bool:
+        """A poll is not one instant, and may have missed an arrival. A named task was seen to complete."""
+        if self._named:
+            return True
+        request = ListTasksRequest(job_id=self._target.job_id, filter="state ne 'completed'", read_mask=_ID)
+        return {task.id.lower() async for task in self._reader.each(request, TaskSample)} == left

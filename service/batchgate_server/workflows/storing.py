@@ -1,0 +1,178 @@
+"""Gets one chunk of tasks into a job, and finds out the truth about each whatever goes wrong."""
+
+import random
+from dataclasses import dataclass, replace
+
+import msgspec
+
+from batchgate.v1 import job_pb2, workflow_pb2
+from batchgate.v1.job_service_pb2 import GetJobRequest, UpdateJobRequest
+from batchgate.v1.task_pb2 import CloudTask
+from batchgate.v1.task_result_pb2 import TASK_ADD_STATUS_CLIENT_ERROR, TASK_ADD_STATUS_SUCCESS
+from batchgate.v1.task_result_pb2 import BatchError as ErrorBody
+from batchgate.v1.task_service_pb2 import (
+    CreateTaskCollectionRequest,
+    CreateTaskCollectionResponse,
+    GetTaskRequest,
+)
+from batchgate.v1.workflow_pb2 import SubmitOutcome, SubmitResult
+from batchgate_server.batch.account import Account
+from batchgate_server.batch.errors import BadReplyError, BatchError, NoTokenError, RefusedError
+from batchgate_server.batch.routes import request_for
+from batchgate_server.clock import Clock
+from batchgate_server.codec import Decoder, InvalidFieldError, MalformedJsonError, encode
+from batchgate_server.watch.reader import Reader, side_by_side
+from batchgate_server.workflows.sameness import first_difference
+
+ATTEMPTS = 8
+_PATIENCE = 120.0  # For one request, with its wait for the account's budget.
+
+
+@dataclass(slots=True)
+class Item:
+    """A task on its way to Batch."""
+
+    index: int
+    id: str
+    json: bytes
+    error: ErrorBody | None = None  # Why the last attempt did not store it.
+
+    def result(self, outcome: SubmitOutcome.ValueType, error: ErrorBody | None = None) -> SubmitResult:
+        return SubmitResult(index=self.index, task_id=self.id, outcome=outcome, error=error)
+
+
+def error_body(code: str, message: str, details: dict[str, str] | None = None) -> ErrorBody:
+    body = ErrorBody(code=code)
+    body.message.value = message
+    for key, value in (details or {}).items():
+        body.values.add(key=key, value=value)
+    return body
+
+
+class Store:
+    """Sending a chunk twice is safe only because a job refuses an id that it has."""
+
+    def __init__(self, account: Account, job_id: str, decoder: Decoder, clock: Clock) -> None:
+        self._account = account
+        self._job_id = job_id
+        self._decoder = decoder
+        self._clock = clock
+        self._reader = Reader(account, decoder)
+        self._add = request_for(CreateTaskCollectionRequest(job_id=job_id))
+        self._job: job_pb2.CloudJob | None = None
+
+    async def store(self, items: list[Item]) -> list[SubmitResult]:
+        """One result for each item, whose ids must differ. Raises only what no task can get past."""
+        results: list[SubmitResult] = []
+        for attempt in range(ATTEMPTS):
+            if attempt:
+                await self._back_off(attempt)
+            created, refused = await self._send(items)
+            results += [item.result(workflow_pb2.SUBMIT_OUTCOME_CREATED) for item in created]
+            results += filter(None, await side_by_side(self._judge_refusal, refused))
+            settled = {result.index for result in results}
+            if not (items := [item for item in items if item.index not in settled]):
+                return results
+        return results + await side_by_side(self._last_look, items)
+
+    async def terminate_when_done(self) -> None:
+        patch = UpdateJobRequest(job_id=self._job_id)
+        patch.job.on_all_tasks_complete = terminate = job_pb2.ON_ALL_TASKS_COMPLETE_TERMINATE_JOB
+        for attempt in range(1, ATTEMPTS + 1):
+            try:
+                await self._account.send(request_for(patch), self._clock.monotonic() + _PATIENCE)
+                return
+            except BatchError as error:
+                if (
+                    isinstance(error, RefusedError) and error.status == 409
+                ):  # An earlier run has ended the job.
+                    job = await self._read_job()
+                    if job.on_all_tasks_complete == terminate or job.state == job_pb2.JOB_STATE_COMPLETED:
+                        return
+                if attempt == ATTEMPTS or _is_final(error):
+                    raise
+            await self._back_off(attempt)
+
+    async def _send(self, items: list[Item]) -> tuple[list[Item], list[Item]]:
+        """Those that were created, and those that were refused. Of the rest nothing is known."""
+        request = replace(self._add, body=b'{"value":[%b]}' % b",".join([item.json for item in items]))
+        try:
+            reply = await self._account.send(request, self._clock.monotonic() + _PATIENCE)
+            self._decoder.decode(reply.body, response := CreateTaskCollectionResponse())
+        except MalformedJsonError as malformed:
+            return await self._after_failure(items, BadReplyError.of(malformed))
+        except BatchError as error:
+            return await self._after_failure(items, error)
+        answers = {answer.task_id.lower(): answer for answer in response.results}
+        created, refused = [], []
+        for item in items:
+            if (answer := answers.get(item.id.lower())) is None:
+                item.error = error_body("BAD_REPLY", "Batch's reply has no result for this task.")
+            elif answer.status == TASK_ADD_STATUS_SUCCESS:
+                created.append(item)
+            else:
+                item.error = answer.error
+                if answer.status == TASK_ADD_STATUS_CLIENT_ERROR:
+                    refused.append(item)
+        return created, refused
+
+    async def _after_failure(self, items: list[Item], error: BatchError) -> tuple[list[Item], list[Item]]:
+        status = error.status if isinstance(error, RefusedError) else None
+        if status in (400, 413) and len(items) > 1:  # Too large together, or one bad task has sunk them all.
+            first, second = [
+                await self._send(half) for half in (items[: len(items) // 2], items[len(items) // 2 :])
+            ]
+            return first[0] + second[0], first[1] + second[1]
+        if _is_final(error) and status not in (400, 409, 413):
+            raise error
+        body = error_body(
+            error.reason, str(error), error.details if isinstance(error, RefusedError) else None
+        )
+        for item in items:
+            item.error = body
+        return [], items if _is_final(error) else []
+
+    async def _judge_refusal(self, item: Item) -> SubmitResult | None:
+        """A completed job refuses a task that it has, too. None means that it is worth another attempt."""
+        try:
+            found = await self._read_back(item)
+        except (BatchError, MalformedJsonError):
+            return None
+        if found or (item.error and item.error.code == "TaskExists"):  # If absent, it has just been deleted.
+            return found
+        return item.result(workflow_pb2.SUBMIT_OUTCOME_REJECTED, item.error)
+
+    async def _last_look(self, item: Item) -> SubmitResult:
+        try:
+            found = await self._read_back(item)
+        except (BatchError, MalformedJsonError):
+            found = None
+        return found or item.result(workflow_pb2.SUBMIT_OUTCOME_UNKNOWN, item.error)
+
+    async def _read_back(self, item: Item) -> SubmitResult | None:
+        request = GetTaskRequest(job_id=self._job_id, task_id=item.id)
+        if not (stored := await self._reader.find(request, CloudTask, "TaskNotFound")):
+            return None
+        self._job = self._job or await self._read_job()
+        try:
+            sent, retries = msgspec.json.decode(item.json), self._job.constraints.max_task_retry_count
+            differs = first_difference(sent, encode(stored), retries)
+        except InvalidFieldError as error:  # It holds something that could not have been sent from here.
+            differs = error.path
+        if not differs:
+            return item.result(workflow_pb2.SUBMIT_OUTCOME_ALREADY_SUBMITTED)
+        message = f"Another task has this id: its {differs} differs."
+        return item.result(workflow_pb2.SUBMIT_OUTCOME_CONFLICT, error_body("TaskExists", message))
+
+    async def _read_job(self) -> job_pb2.CloudJob:
+        return await self._reader.get(GetJobRequest(job_id=self._job_id), job_pb2.CloudJob)
+
+    async def _back_off(self, attempt: int) -> None:
+        await self._clock.sleep(random.uniform(0.5, 1) * min(0.1 * 2**attempt, 5))
+
+
+def _is_final(error: BatchError) -> bool:
+    """Whether the same request would only fail in the same way."""
+    if isinstance(error, RefusedError):
+        return not (error.transient or error.throttled)
+    return isinstance(error, NoTokenError)

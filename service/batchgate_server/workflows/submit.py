@@ -1,0 +1,132 @@
+"""SubmitTasks: reads tasks only as fast as they are stored, and stores chunks side by side."""
+
+import asyncio
+from collections import Counter, deque
+from collections.abc import AsyncGenerator, AsyncIterator
+
+import msgspec
+
+from batchgate.v1 import workflow_pb2
+from batchgate.v1.task_pb2 import CloudTask
+from batchgate.v1.workflow_pb2 import SubmitOutcome, SubmitResult
+from batchgate.v1.workflow_service_pb2 import SubmitTasksRequest, SubmitTasksResponse
+from batchgate_server.batch.ids import check_new_id
+from batchgate_server.codec import InvalidFieldError, encode, refuse_unknown_fields
+from batchgate_server.workflows.groups import in_background
+from batchgate_server.workflows.storing import Item, Store, error_body
+
+CHUNK_TASKS = 100
+CHUNK_BYTES = 1_000_000 - 200  # Batch's "1 MB" may be 10^6 or 2^20. The rest is for the brackets and commas.
+SIDE_BY_SIDE = 8
+_MAX_RESPONSE_BYTES = 2**20
+
+
+class _Backlog:
+    """Tasks that have been read and not yet sent. A chunk is whatever waits when a sender comes free."""
+
+    def __init__(self) -> None:
+        self._items: deque[Item] = deque()
+        self._bytes = 0
+        self._closed = False
+        self._has_room, self._has_news = asyncio.Event(), asyncio.Event()
+
+    async def put(self, item: Item) -> None:
+        while len(self._items) >= 4 * CHUNK_TASKS or self._bytes >= 4 * CHUNK_BYTES:
+            self._has_room.clear()
+            await self._has_room.wait()
+        self._items.append(item)
+        self._bytes += len(item.json)
+        self._has_news.set()
+
+    def close(self) -> None:
+        self._closed = True
+        self._has_news.set()
+
+    async def take(self) -> list[Item]:
+        """The next chunk, or none at the end. Batch answers by id, so no id is in a chunk twice."""
+        while not self._items and not self._closed:
+            self._has_news.clear()
+            await self._has_news.wait()
+        chunk: dict[str, Item] = {}
+        size = 0
+        while self._items and len(chunk) < CHUNK_TASKS:
+            item = self._items[0]
+            if chunk and (size + len(item.json) > CHUNK_BYTES or item.id.lower() in chunk):
+                break
+            chunk[item.id.lower()] = self._items.popleft()
+            size += len(item.json)
+        self._bytes -= size
+        self._has_room.set()
+        return list(chunk.values())
+
+
+class Submission:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._backlog = _Backlog()
+        self._results: asyncio.Queue[list[SubmitResult]] = asyncio.Queue(SIDE_BY_SIDE)
+        self._stirred = asyncio.Event()
+        self._terminate = False
+
+    async def run(
+        self, requests: AsyncIterator[SubmitTasksRequest]
+    ) -> AsyncGenerator[SubmitTasksResponse, None]:
+        counts: Counter[SubmitOutcome.ValueType] = Counter()
+        work = [self._read(requests), *(self._send() for _ in range(SIDE_BY_SIDE))]
+        async with in_background(work, self._stirred.set) as helpers:
+            while not (self._results.empty() and helpers.finished()):
+                if self._results.empty():
+                    self._stirred.clear()
+                    await self._stirred.wait()
+                    continue
+                results = self._results.get_nowait()
+                counts.update(result.outcome for result in results)
+                response = SubmitTasksResponse(results=results)
+                if response.ByteSize() <= _MAX_RESPONSE_BYTES:
+                    yield response
+                else:  # Batch's errors can quote a task at length.
+                    for result in results:
+                        yield SubmitTasksResponse(results=[result])
+
+        last = SubmitTasksResponse()
+        last.summary.SetInParent()
+        for outcome, count in counts.items():
+            setattr(last.summary, SubmitOutcome.Name(outcome).removeprefix("SUBMIT_OUTCOME_").lower(), count)
+        if self._terminate and last.summary.created + last.summary.already_submitted == counts.total():
+            await self._store.terminate_when_done()
+            last.summary.terminate_job_when_done = True
+        yield last
+
+    async def _read(self, requests: AsyncIterator[SubmitTasksRequest]) -> None:
+        index = 0
+        async for request in requests:
+            if self._terminate:
+                raise InvalidFieldError(
+                    "terminate_job_when_done", "marks the last message, but another followed"
+                )
+            self._terminate = request.terminate_job_when_done
+            for task in request.tasks:
+                try:
+                    await self._backlog.put(Item(index, task.id, _to_json(task)))
+                except InvalidFieldError as error:
+                    body = error_body("INVALID_FIELD", f"{error.under('task')}.")
+                    await self._report(
+                        [Item(index, task.id, b"").result(workflow_pb2.SUBMIT_OUTCOME_REJECTED, body)]
+                    )
+                index += 1
+        self._backlog.close()
+
+    async def _send(self) -> None:
+        while chunk := await self._backlog.take():
+            await self._report(await self._store.store(chunk))
+
+    async def _report(self, results: list[SubmitResult]) -> None:
+        await self._results.put(results)
+        self._stirred.set()
+
+
+def _to_json(task: CloudTask) -> bytes:
+    refuse_unknown_fields(task)
+    json = msgspec.json.encode(encode(task))
+    check_new_id("id", task.id)
+    return json

@@ -1,0 +1,85 @@
+"""WaitForTasks: follows each job on its shared poller, and reports on them together."""
+
+from collections.abc import AsyncGenerator
+
+from batchgate.v1 import workflow_pb2
+from batchgate.v1.workflow_pb2 import TaskTally, WaitOutcome
+from batchgate.v1.workflow_service_pb2 import WaitForTasksRequest, WaitForTasksResponse
+from batchgate_server.batch.account import Account
+from batchgate_server.clock import Clock, new_alarm, ring
+from batchgate_server.watch.subscription import HEARTBEAT_SECONDS
+from batchgate_server.watch.watches import Watches
+from batchgate_server.workflows.failures import add_failures
+from batchgate_server.workflows.groups import in_background
+from batchgate_server.workflows.job_wait import JobWait
+from batchgate_server.workflows.polls import QUIET_SECONDS, Follower
+
+_MAX_OBSTACLES = 100
+_COUNTS = [name for name in TaskTally.DESCRIPTOR.fields_by_name if name != "job_id"]
+_WORST_FIRST = (
+    workflow_pb2.WAIT_OUTCOME_BLOCKED,
+    workflow_pb2.WAIT_OUTCOME_FAILED,
+    workflow_pb2.WAIT_OUTCOME_SUCCEEDED,
+)
+
+
+async def wait_for_tasks(
+    watches: Watches, account: Account, clock: Clock, request: WaitForTasksRequest, interval: float | None
+) -> AsyncGenerator[WaitForTasksResponse, None]:
+    jobs = [JobWait(watches, account, target) for target in request.jobs]
+    alarm = new_alarm()
+
+    def stirred() -> None:
+        ring(alarm)
+
+    async def follow_pools() -> None:
+        while True:
+            await pools.step()
+            stirred()
+
+    with watches.pools(account, interval) as pool_poller:
+        pools = Follower(pool_poller)
+        work = [follow_pools(), *(job.run(interval, stirred) for job in jobs)]
+        async with in_background(work, stirred) as helpers:
+            last, heartbeat_at = _report([], pools), clock.monotonic() + QUIET_SECONDS
+            while True:
+                await clock.wait(alarm, heartbeat_at)
+                alarm = new_alarm()
+                helpers.finished()
+                response = _report(jobs, pools)
+                if outcome := _outcome(jobs, response, request.stop_on_failure):
+                    break
+                if response != last or clock.monotonic() >= heartbeat_at:
+                    last, heartbeat_at = response, clock.monotonic() + QUIET_SECONDS
+                    yield response
+            response.result.outcome = outcome
+            add_failures(response.result, (failed for job in jobs for failed in job.failures()))
+    yield response
+
+
+def _report(jobs: list[JobWait], pools: Follower) -> WaitForTasksResponse:
+    failures = (job.follower.failure() for job in jobs if job.follower)
+    response = WaitForTasksResponse(poll_failure=next(filter(None, failures), None))
+    response.heartbeat_interval.seconds = HEARTBEAT_SECONDS
+    tallies = [job.counts for job in jobs if job.counts]
+    if tallies and len(tallies) == len(jobs):
+        response.progress.jobs.extend(tallies)
+        response.progress.total.SetInParent()
+        for name in _COUNTS:
+            setattr(response.progress.total, name, sum(getattr(tally, name) for tally in tallies))
+        entries = pools.poller.ledger.entries if pools.has_data else None
+        for job, tally in zip(jobs, tallies, strict=True):
+            for obstacle in job.obstacles(entries) if len(response.obstacles) < _MAX_OBSTACLES else ():
+                obstacle.job_id = tally.job_id
+                response.obstacles.append(obstacle)
+        del response.obstacles[_MAX_OBSTACLES:]
+    return response
+
+
+def _outcome(
+    jobs: list[JobWait], report: WaitForTasksResponse, stop_on_failure: bool
+) -> WaitOutcome.ValueType | None:
+    outcomes = {job.outcome for job in jobs}
+    if None not in outcomes:
+        return next(outcome for outcome in _WORST_FIRST if outcome in outcomes)
+    return workflow_pb2.WAIT_OUTCOME_FAILED if stop_on_failure and report.progress.total.failed else None
