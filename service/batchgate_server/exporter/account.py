@@ -1,0 +1,109 @@
+"""What the exporter follows in one account: its pools, its jobs and the tasks of the chosen jobs."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from fnmatch import fnmatchcase
+from functools import partial
+from typing import cast
+
+from batchgate.v1.job_pb2 import JOB_STATE_COMPLETED, CloudJob
+from batchgate.v1.sample_pb2 import JobSample
+from batchgate_server.batch.account import Account
+from batchgate_server.clock import Clock
+from batchgate_server.exporter.feed import Feed
+from batchgate_server.exporter.tally import Tally, Totals
+from batchgate_server.settings import Settings
+from batchgate_server.watch.jobs import JOBS
+from batchgate_server.watch.poller import Poller
+from batchgate_server.watch.tasks import STATS_PATIENCE, TaskSource
+from batchgate_server.watch.watches import Watches
+
+
+class ChosenJob:
+    """The counters of one job id. Jobs that have had the id are told apart by their creation times."""
+
+    def __init__(self, feed: Feed, account_totals: Totals, found_at_start: JobSample | None) -> None:
+        self.feed = feed
+        self.totals = Totals()
+        self.is_listed = True
+        self.is_finished = False  # The job has completed, and its tasks need no more polls.
+        self._new_tally = partial(Tally, self.totals, account_totals)
+        self._tally = self._new_tally()
+        self._follower: asyncio.Task[None] | None = None
+        self._created: int | None = None
+        self._has_history = found_at_start is not None
+        self._seen_completed: float | None = None
+        if found_at_start:
+            self._created = found_at_start.creation_time.ToMicroseconds()
+            self.is_finished = found_at_start.state == JOB_STATE_COMPLETED
+
+    @property
+    def is_followed(self) -> bool:
+        return self._follower is not None and not self._follower.done()
+
+    def follow(self, job: JobSample, group: asyncio.TaskGroup) -> None:
+        """Starts to read the job's tasks, or starts again, if there is a need."""
+        self._note(job)
+        if not (self.is_followed or self.is_finished):
+            self._follower = group.create_task(self.feed.follow(self._take))
+
+    def _note(self, job: JobSample | CloudJob) -> None:
+        created = job.creation_time.ToMicroseconds()
+        if self._created is None or created > self._created:
+            self._created, self._seen_completed = created, None
+            self._has_history = self.is_finished = False
+
+    async def _take(self, poller: Poller) -> None:
+        job, read_time = cast(CloudJob, cast(TaskSource, poller.source).job), poller.read_time
+        self._note(job)
+        if job.creation_time.ToMicroseconds() != self._created:
+            return  # A late word on an earlier job, whose tasks may have been counted and forgotten.
+        await self._tally.catch_up(poller.ledger, as_history=self._has_history)
+        self._has_history = False
+        if job.state == JOB_STATE_COMPLETED and job.creation_time.ToMicroseconds() == self._created:
+            self._seen_completed = self._seen_completed or read_time
+            if read_time >= self._seen_completed + STATS_PATIENCE:
+                self.is_finished, self._tally = True, self._new_tally()
+                self.feed.leave()
+
+
+class ExportedAccount:
+    def __init__(self, watches: Watches, account: Account, settings: Settings, clock: Clock) -> None:
+        self.alias = account.alias
+        self._clock = clock
+        self._interval = interval = settings.export_interval
+        self._patterns = [pattern.lower() for pattern in settings.export_jobs]
+        self._join_tasks = partial(watches.tasks, account, interval=interval)
+        self.pools = Feed(f"{self.alias}/pools", partial(watches.pools, account, interval))
+        self.jobs = Feed(f"{self.alias}/jobs", partial(watches.jobs, account, interval))
+        self.chosen: dict[str, ChosenJob] = {}
+        self.totals = Totals() if self._patterns else None
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as group:
+            group.create_task(self._keep_following(self.pools))
+            group.create_task(self._keep_following(self.jobs, partial(self._choose, group)))
+
+    async def _keep_following(
+        self, feed: Feed, take: Callable[[Poller], Awaitable[None]] | None = None
+    ) -> None:
+        while True:
+            await feed.follow(take)
+            await self._clock.sleep(self._interval)
+
+    async def _choose(self, group: asyncio.TaskGroup, poller: Poller) -> None:
+        if not self.totals:
+            return
+        entries, at_start = poller.ledger.entries, self.jobs.read_time is None
+        for key, entry in entries.items():
+            if any(fnmatchcase(key, pattern) for pattern in self._patterns):
+                job = JOBS.sample(entry)
+                if key not in self.chosen:
+                    feed = Feed(f"{self.alias}/jobs/{key}/tasks", partial(self._join_tasks, job.id))
+                    self.chosen[key] = ChosenJob(feed, self.totals, job if at_start else None)
+                self.chosen[key].follow(job, group)
+        for key, chosen in list(self.chosen.items()):
+            chosen.is_listed = key in entries
+            # One that is still followed may already have counted tasks of the next job under its id.
+            if not (chosen.is_listed or chosen.is_followed):
+                del self.chosen[key]
