@@ -51,6 +51,7 @@ from batchgate.v1.statistics_service_pb2_grpc import StatisticsServiceStub
 from batchgate.v1.task_pb2 import CloudTask
 from batchgate.v1.task_service_pb2 import ListSubtasksRequest, ListTasksRequest
 from batchgate.v1.task_service_pb2_grpc import TaskServiceStub
+from batchgate.v1.workflow_service_pb2_grpc import WorkflowServiceStub
 
 
 class Client:
@@ -65,6 +66,7 @@ class Client:
         self.files = FileServiceStub(channel)
         self.accounts = AccountServiceStub(channel)
         self.statistics = StatisticsServiceStub(channel)
+        self.workflows = WorkflowServiceStub(channel)
 
     def watch_pools(
         self,
