@@ -47,6 +47,7 @@ class Remote:
 
     def run(self, main: Callable[[batchgate.Client], Awaitable[Result]]) -> Result:
         """Runs `main` with a client. A failed call exits with 2, and Ctrl-C with 130."""
+        os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # Or gRPC prints its own lines, over ours.
         try:
             return asyncio.run(self._connected(main))
         except KeyboardInterrupt:

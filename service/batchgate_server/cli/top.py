@@ -1,0 +1,100 @@
+"""batchgate top."""
+
+import asyncio
+import io
+import signal
+import sys
+import time
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+from datetime import UTC, datetime
+from typing import Any
+
+import click
+from rich.console import Console, Group
+from rich.live import Live
+
+import batchgate
+from batchgate_server.cli.remote import CommandError, Remote, remote_options
+from batchgate_server.cli.top_frame import Board, Feed, frame
+
+_REDRAW_SECONDS = 0.5
+_PIPE_WIDTH = 1000
+
+
+@click.command()
+@click.option("--pool", "pool_ids", metavar="ID", multiple=True, help="Show only these pools. Repeatable.")
+@click.option("--job", "job_ids", metavar="ID", multiple=True, help="Show only these jobs. Repeatable.")
+@click.option(
+    "--interval",
+    type=click.IntRange(1, 600),
+    metavar="SECONDS",
+    default=5,
+    show_default=True,
+    help="How often you wish Batch to be polled.",
+)
+@click.option("--once", is_flag=True, help="Print one frame and exit, as happens off a terminal.")
+@remote_options
+def top(
+    remote: Remote, pool_ids: tuple[str, ...], job_ids: tuple[str, ...], interval: int, once: bool
+) -> None:
+    """Watch pools, their conditions and jobs."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")
+    console = Console(width=None if sys.stdout.isatty() else _PIPE_WIDTH)
+    once = once or not (sys.stdout.isatty() and console.is_interactive)
+    board = Board(f"{remote.address} {remote.account}".strip(), interval)
+
+    def give_up(trouble: batchgate.Trouble) -> None:
+        if trouble.reason == "UNAVAILABLE":
+            raise remote.unreachable(trouble.message)
+        raise CommandError(f"the gateway has no figures: {trouble}")
+
+    async def main(client: batchgate.Client) -> None:
+        try:
+            async with asyncio.TaskGroup() as group:
+                for feed, watch, ids in (
+                    (board.pools, client.watch_pools, pool_ids),
+                    (board.jobs, client.watch_jobs, job_ids),
+                ):
+                    snapshots = watch(ids, poll_interval=interval, on_trouble=give_up if once else feed.fail)
+                    group.create_task(_fill(feed, snapshots, once=once))
+                if not once:
+                    await _show(board, console)
+        except ExceptionGroup as errors:
+            raise errors.exceptions[0] from None
+
+    # As Ctrl-C does, so that the terminal gets its screen and its cursor back.
+    signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
+    remote.run(main)
+    console.print(_draw(board, console, height=None))
+
+
+async def _fill(
+    feed: Feed[Any], snapshots: AsyncGenerator[batchgate.Snapshot[Any], None], *, once: bool
+) -> None:
+    async with aclosing(snapshots):
+        async for snapshot in snapshots:
+            if not snapshot.stale:
+                feed.samples, feed.received, feed.trouble = snapshot.samples, time.monotonic(), None
+            if once:
+                return
+
+
+async def _show(board: Board, console: Console) -> None:
+    with Live(console=console, screen=True, auto_refresh=False) as live:
+        while True:
+            live.update(_draw(board, console, console.height), refresh=True)
+            await asyncio.sleep(_REDRAW_SECONDS)
+
+
+def _draw(board: Board, console: Console, height: int | None) -> Group:
+    lines = frame(
+        board,
+        console.width,
+        height,
+        now=datetime.now(UTC),
+        monotonic=time.monotonic(),
+        ascii_only=console.options.ascii_only,
+    )
+    return Group(*lines)
