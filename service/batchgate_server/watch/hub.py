@@ -21,6 +21,7 @@ class Hub:
         self._pollers: dict[str, Poller] = {}
         self._expiries: dict[str, Timer] = {}  # Of the idle pollers, oldest first.
         self._task_counts: dict[str, int] = {}
+        self._refused_until: dict[str, float] = {}  # Of the pollers whose whole job had no room.
         self._running: set[asyncio.Task[None]] = set()
         self._closed = False
 
@@ -34,6 +35,7 @@ class Hub:
         interval = DEFAULT_INTERVAL if interval is None else min(interval, LONGEST_INTERVAL)
         wish = Wish(max(interval, self.settings.min_poll_interval), keys)
         poller = self._pollers.get(name) or self._start(name, source())
+        self._spare_watchers(poller, keys)
         if expiry := self._expiries.pop(name, None):
             expiry.cancel()
         poller.join(wish)
@@ -55,9 +57,11 @@ class Hub:
         while is_new and sum(self._task_counts.values()) + count > limit:
             idle = next((other for other in self._expiries if other in self._task_counts), None)
             if idle is None or count > limit:
+                self._refused_until[name] = self.clock.monotonic() + LINGER
                 raise LimitError("max_watched_tasks", limit)
             self._stop(idle)
         self._task_counts[name] = count
+        self._refused_until.pop(name, None)
 
     async def close(self) -> None:
         """Ends every watch with ShuttingDownError."""
@@ -65,6 +69,13 @@ class Hub:
         for name in list(self._pollers):
             self._stop(name)
         await asyncio.gather(*self._running, return_exceptions=True)
+
+    def _spare_watchers(self, poller: Poller, keys: Collection[str]) -> None:
+        """A refusal costs those who watch a few of the job's tasks one poll, so it stands for a while."""
+        if poller.is_idle or self.clock.monotonic() >= self._refused_until.get(poller.name, float("-inf")):
+            return
+        if not (keys and all(key in poller.ledger.entries for key in keys)):
+            raise LimitError("max_watched_tasks", self.settings.max_watched_tasks)
 
     def _start(self, name: str, source: Source) -> Poller:
         if len(self._pollers) >= self.settings.max_watched_collections:
@@ -78,6 +89,7 @@ class Hub:
 
     def _stop(self, name: str) -> None:
         self._pollers.pop(name).stop()
+        self._refused_until.pop(name, None)
         self._task_counts.pop(name, None)
         if expiry := self._expiries.pop(name, None):
             expiry.cancel()

@@ -40,12 +40,13 @@ class JobSource:
         self._full_list_interval = full_list_interval
         self._recount_at = float("-inf")
         self._settled: set[str] = set()  # Jobs that were counted well after they completed.
+        self._has_set_aside = False  # Jobs that nobody wanted were dropped, though they may exist.
 
     async def poll(self, held: Ledger, wanted: Set[str] | None) -> Findings:
         reader, survey, began = self._reader, Survey(JOBS, held), self._clock.monotonic()
         recount = began >= self._recount_at
         if wanted is None:
-            jobs = [job async for job in reader.each(_LOOKUPS.listing(_MASK), CloudJob)]
+            jobs = await self._list()
         else:
             jobs = [job for job in await side_by_side(self._find, wanted) if job]
         settled_before = (reader.batch_time or 0) - _SETTLED_AFTER
@@ -65,6 +66,7 @@ class JobSource:
             await survey.drop_if_absent(unseen, reader, _LOOKUPS)
         else:
             survey.drop(unseen)
+        self._has_set_aside = wanted is not None and (self._has_set_aside or bool(unseen - wanted))
         self._settled = {
             key_of(job)
             for job in jobs
@@ -73,6 +75,15 @@ class JobSource:
         if recount:
             self._recount_at = began + self._full_list_interval
         return survey.findings
+
+    async def _list(self) -> list[CloudJob]:
+        """A job that was set aside is not held, so only a second listing can confirm that it is gone."""
+        jobs = {
+            key_of(job): job
+            for _ in range(2 if self._has_set_aside else 1)
+            async for job in self._reader.each(_LOOKUPS.listing(_MASK), CloudJob)
+        }
+        return list(jobs.values())
 
     async def _find(self, key: str) -> CloudJob | None:
         return await self._reader.find(_LOOKUPS.member(key, _MASK), CloudJob, "JobNotFound")

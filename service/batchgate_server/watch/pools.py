@@ -44,7 +44,10 @@ class PoolSource:
         unseen = set(survey.held)
         for pool in pools:
             sample, earlier = copy_shared(pool, PoolSample), survey.earlier(pool)
-            if counts := all_counts.get(key_of(pool)):
+            counts = all_counts.get(key_of(pool))
+            if not counts and earlier and earlier.HasField("node_counts"):
+                counts = await self._count(pool)
+            if counts:
                 sample.node_counts.CopyFrom(counts)
                 usable = sum(each.idle + each.running for each in (counts.dedicated, counts.low_priority))
                 sample.usable_slots = usable * (pool.task_slots_per_node or 1)
@@ -54,3 +57,8 @@ class PoolSource:
             unseen.discard(survey.see(sample))
         await survey.drop_if_absent(unseen, reader, _LOOKUPS)
         return survey.findings
+
+    async def _count(self, pool: CloudPool) -> PoolNodeCounts | None:
+        """Paging can skip a pool's counts, which would end its conditions."""
+        request = ListPoolNodeCountsRequest(filter=f"poolId eq '{pool.id}'")
+        return next(iter([each async for each in self._reader.each(request, PoolNodeCounts)]), None)

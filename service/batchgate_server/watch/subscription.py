@@ -7,6 +7,7 @@ import msgspec
 
 from batchgate_server import tokens
 from batchgate_server.watch.entries import Kind, frames
+from batchgate_server.watch.errors import LimitError
 from batchgate_server.watch.poller import Failure, Poller
 
 HEARTBEAT_SECONDS = 15
@@ -36,14 +37,23 @@ class Subscription:
         poller, clock = self._poller, self._poller.clock
         heartbeat_at = clock.monotonic() + _QUIET_SECONDS
         while True:
-            poller.check(self._first_poll)
+            self._check()
             quiet = True
             for message in self._news(must_speak=clock.monotonic() >= heartbeat_at):
                 heartbeat_at, quiet = clock.monotonic() + _QUIET_SECONDS, False
                 yield message
-                poller.check(self._first_poll)
+                self._check()
             if quiet:
                 await poller.wait(heartbeat_at, any_poll=not self._is_current)
+
+    def _check(self) -> None:
+        try:
+            self._poller.check(self._first_poll)
+        except LimitError:
+            if (
+                self._ledger.version < self._first_poll
+            ):  # Otherwise it was a later caller that asked too much.
+                raise
 
     def _resume(self, text: str) -> int:
         token = tokens.unpack(text, _Token) if text else None
@@ -59,13 +69,12 @@ class Subscription:
             yield from self._resync()
         elif version >= self._first_poll and self._cursor < version:
             changes = ledger.since(self._cursor, self._keys)
-            if changes or must_speak or not self._is_current:
+            # The last good poll goes before a failure: after it, its checkpoint would pass for a recovery.
+            if changes or must_speak or not self._is_current or self._poller.failure:
                 self._cursor, self._is_current, self._told = version, True, None
                 tail = self._checkpoint(version, read_time)
                 for frame, is_last in frames(changes):
                     yield frame + (tail if is_last else _plain(self._kind))
-            else:
-                yield from self._status(must_speak=False)
         else:
             yield from self._status(must_speak=must_speak)
 

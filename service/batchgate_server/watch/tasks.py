@@ -40,7 +40,7 @@ class _Progress:
     """What the polls so far have covered. It is replaced only when a whole poll has succeeded."""
 
     listed_at: float  # When the last full list began, by our monotonic clock.
-    known_gap: int  # Batch's count less ours after that list: its counts can be wrong for long.
+    known_gap: int  # Batch's count less ours, if a full list did not close it: counts can be wrong for long.
     # The rest are by Batch's clock.
     changes_until: float
     stats_read_at: float
@@ -86,10 +86,14 @@ class TaskSource:
             if not self._is_admitted:
                 self._hold(await self._count(), True)
                 self._is_admitted = True
-            if progress and now and self._clock.monotonic() < progress.listed_at + self._full_list_interval:
+            if not (progress and now):
+                progress = await self._list_all(survey, now or 0, gap=0)
+            elif self._clock.monotonic() < progress.listed_at + self._full_list_interval:
                 progress = await self._list_changes(survey, progress, now)
             else:
-                progress = await self._list_all(survey, now)
+                # The next poll goes over these changes again, in case paging skipped one.
+                listed = await self._list_all(survey, now, progress.known_gap)
+                progress = replace(listed, changes_until=progress.changes_until)
             self._hold(len(survey), False)
         self.job, self._progress = job, progress
         return survey.findings
@@ -101,11 +105,13 @@ class TaskSource:
         seen = {_see(survey, sample) for sample in await side_by_side(find, keys) if sample}
         survey.drop(survey.held.keys() - seen)
 
-    async def _list_all(self, survey: Survey, now: float | None) -> _Progress:
+    async def _list_all(self, survey: Survey, now: float, gap: int) -> _Progress:
+        """`gap` is the one seen before. Another after the list may be a change that the list just missed."""
         began, unseen = self._clock.monotonic(), {*survey.held, *survey.findings.updated}
-        missing_from = await self._list(survey, "", now or 0, unseen)
+        missing_from = await self._list(survey, "", now, unseen)
         await survey.drop_if_absent(unseen, self._reader, self._lookups)
-        return _Progress(began, await self._count() - len(survey), now or 0, now or 0, missing_from)
+        is_known = gap and await self._count() - len(survey) == gap
+        return _Progress(began, gap if is_known else 0, now, now, missing_from)
 
     async def _list_changes(self, survey: Survey, progress: _Progress, now: float) -> _Progress:
         since, missing_from = max(0, min(progress.changes_until, now) - OVERLAP), progress.stats_missing_from
@@ -117,9 +123,10 @@ class TaskSource:
         newly_missing_from = await self._list(survey, changes, now, set())
 
         size = len(survey)
-        affordable = self._clock.monotonic() >= progress.listed_at + size // _TASKS_PER_SECOND
-        if affordable and await self._count() - size not in (0, progress.known_gap):
-            return await self._list_all(survey, now)
+        if self._clock.monotonic() >= progress.listed_at + size // _TASKS_PER_SECOND:
+            if (gap := await self._count() - size) not in (0, progress.known_gap):
+                return await self._list_all(survey, now, gap)
+            progress = replace(progress, known_gap=gap)
         return replace(
             progress, changes_until=now, stats_missing_from=_earlier(missing_from, newly_missing_from)
         )
