@@ -7,16 +7,21 @@ from weakref import WeakValueDictionary
 from ..errors import BatchError
 from ..specs.job import JobSpec
 from ..specs.pool import PoolSpec
+from ..specs.schedule import ScheduleSpec
 from . import timings
 from .index import Index, fold
 from .job import Job
 from .pool import Pool
+from .processes import Runner
+from .schedule import Schedule
 from .scheduler import Scheduler
 from .script import Script
 from .timeline import Timeline, Timer
 
 
 class Account:
+    """A quota of None is no limit. `catch_up` brings the timeline to the present."""
+
     def __init__(self, timeline: Timeline, run_tasks: bool = False) -> None:
         self.timeline = timeline
         self.run_tasks = run_tasks
@@ -25,11 +30,15 @@ class Account:
         self.catch_up: Callable[[], None] = lambda: None
         self.pools = Index[Pool]("pool")
         self.jobs = Index[Job]("job")
+        self.schedules = Index[Schedule]("schedule")
+        self._runner = Runner(lambda: self.catch_up()) if run_tasks else None
         self._scripts: dict[tuple[str, str], Script] = {}
         self._schedulers = WeakValueDictionary[str, Scheduler]()
 
     def close(self) -> None:
-        """Release what the account holds outside memory."""
+        """Kill the processes of tasks, which count as terminated, and delete their files."""
+        if self._runner:
+            self._runner.close()
 
     def create_pool(self, spec: PoolSpec) -> Pool:
         if existing := self.pools.get(spec.id):
@@ -37,7 +46,7 @@ class Account:
             raise BatchError("PoolExists", f"There is already a pool {existing.id!r}.")
         if self.max_pools is not None and sum(1 for _ in self.pools) >= self.max_pools:
             raise BatchError("PoolQuotaReached", f"The account may hold {self.max_pools} pools.")
-        pool = Pool(self.timeline, spec, self._scheduler(spec.id))
+        pool = Pool(self.timeline, spec, self.scheduler(spec.id))
         self.pools.add(pool.id, pool)
         return pool
 
@@ -47,28 +56,50 @@ class Account:
 
     def create_job(self, spec: JobSpec) -> Job:
         if existing := self.jobs.get(spec.id):
-            existing.require_active()
+            existing.require_present()
             raise BatchError("JobExists", f"There is already a job {existing.id!r}.")
-        if self.max_active_jobs is not None and sum(1 for _ in self.jobs) >= self.max_active_jobs:
-            message = f"The account may hold {self.max_active_jobs} active jobs and schedules."
-            raise BatchError("ActiveJobAndScheduleQuotaReached", message)
-        job = Job(self.timeline, spec, self._scheduler(spec.pool_info.pool_id), self._scripts)
+        if self.schedules.get(spec.id):
+            raise BatchError("JobScheduleWithSameIdExists", f"{spec.id!r} is the id of a job schedule.")
+        self._check_job_quota()
+        return self.add_job(spec)
+
+    def add_job(self, spec: JobSpec, schedule: Schedule | None = None) -> Job:
+        job = Job(self, spec, schedule)
         self.jobs.add(job.id, job)
         return job
 
-    def delete_job(self, job: Job) -> None:
-        job.begin_deletion()
-        Timer(self.timeline).after(timings.DELETING, partial(self._remove_job, job))
+    def create_schedule(self, spec: ScheduleSpec) -> Schedule:
+        if existing := self.schedules.get(spec.id):
+            existing.require_present()
+            raise BatchError("JobScheduleExists", f"There is already a job schedule {existing.id!r}.")
+        if self.jobs.get(spec.id):
+            raise BatchError("JobWithSameIdExists", f"{spec.id!r} is the id of a job.")
+        self._check_job_quota()
+        schedule = Schedule(self, spec)
+        self.schedules.add(schedule.id, schedule)
+        return schedule
 
     def script_task(self, job_id: str, task_id: str, script: Script) -> None:
         self._scripts[fold(job_id), fold(task_id)] = script
-        if (job := self.jobs.get(job_id)) and (task := job.tasks.get(task_id)):
-            task.plan()
+        if not (job := self.jobs.get(job_id)):
+            return
+        if task := job.tasks.get(task_id):
+            runs = [task.run]
+        else:
+            runs = [chore.run for site in job.sites for chore in (site.preparation, site.release) if chore]
+        for run in filter(None, runs):
+            run.plan()
 
-    def _remove_job(self, job: Job) -> None:
-        for task in job.tasks:
-            task.discard()
-        self.jobs.remove(job.id)
+    def script_for(self, job_id: str, task_id: str) -> Script | None:
+        return self._scripts.get((fold(job_id), fold(task_id)))
 
-    def _scheduler(self, pool_id: str) -> Scheduler:
-        return self._schedulers.setdefault(fold(pool_id), Scheduler(self.timeline))
+    def scheduler(self, pool_id: str) -> Scheduler:
+        return self._schedulers.setdefault(fold(pool_id), Scheduler(self.timeline, self._runner))
+
+    def _check_job_quota(self) -> None:
+        """A schedule and its job count as one."""
+        if self.max_active_jobs is not None:
+            active = sum(job.ended is None and not job.schedule for job in self.jobs)
+            if active + sum(schedule.ended is None for schedule in self.schedules) >= self.max_active_jobs:
+                message = f"The account may hold {self.max_active_jobs} active jobs and schedules."
+                raise BatchError("ActiveJobAndScheduleQuotaReached", message)

@@ -1,4 +1,4 @@
-"""What a command line would do. Nothing is ever run."""
+"""What a command line would do if it were run, and how its tries went."""
 
 import re
 from dataclasses import dataclass
@@ -22,6 +22,7 @@ class Failure(Enum):
     EXIT_CODE = auto()
     TERMINATED = auto()
     TIMED_OUT = auto()
+    NOT_STARTED = auto()
 
 
 @dataclass(frozen=True, slots=True)

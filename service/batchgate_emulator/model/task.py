@@ -3,18 +3,26 @@
 from __future__ import annotations
 
 import zlib
-from functools import partial
 from typing import TYPE_CHECKING
 
+from msgspec.structs import replace
+
+from ..errors import BatchError
 from ..specs.base import Choice
-from ..specs.task import TaskSpec
+from ..specs.job import ManagerTask
+from ..specs.task import DependencyAction, ExitOptions, JobAction, TaskConstraints, TaskSpec, inherit
+from .processes import Measured
 from .resource import Resource
+from .run import Run, start_run
 from .script import Attempts, Failure
-from .timeline import Timer
+from .site import Site
 
 if TYPE_CHECKING:
     from .job import Job
     from .node import Node
+
+_ON_SUCCESS = ExitOptions(JobAction.NONE, DependencyAction.SATISFY)
+_ON_FAILURE = ExitOptions(JobAction.TERMINATE, DependencyAction.BLOCK)
 
 
 class TaskState(Choice):
@@ -25,85 +33,185 @@ class TaskState(Choice):
 
 
 class Task(Resource[TaskState]):
-    """It has a `node` while running or completed, and a timer only while running."""
+    """It has a `site` from getting a node until it is active again, and a `run` once it began there."""
 
-    __slots__ = ("_timer", "_wall_time", "attempts", "job", "last_requeue", "node", "requeues", "spec")
+    __slots__ = (
+        "_wall_time",
+        "attempts",
+        "blocked",
+        "job",
+        "last_requeue",
+        "measured",
+        "peers",
+        "queued",
+        "requeues",
+        "run",
+        "site",
+        "spec",
+    )
 
     def __init__(self, job: Job, spec: TaskSpec) -> None:
         super().__init__(job.timeline, spec.id, TaskState.ACTIVE)
         self.job = job
         self.spec = spec
-        self.node: Node | None = None
+        self.site: Site | None = None
+        self.run: Run | None = None
+        self.peers: tuple[Node, ...] = ()  # The nodes of its subtasks.
         self.attempts = Attempts()
+        self.measured: Measured | None = None  # Only if it has run as a process.
+        self.blocked = False  # By a dependency.
+        self.queued = False
         self.requeues = 0
         self.last_requeue: int | None = None
-        self._timer: Timer | None = None
         self._wall_time = 0
 
     @property
+    def node(self) -> Node | None:
+        return self.site.disk.node if self.site else None
+
+    @property
+    def ready(self) -> bool:
+        return self.state is TaskState.ACTIVE and not self.blocked and self.job.holds(self)
+
+    @property
+    def on_node(self) -> bool:
+        return self.state in (TaskState.PREPARING, TaskState.RUNNING)
+
+    @property
+    def manager(self) -> ManagerTask | None:
+        """Its settings as the job's manager, if it is that."""
+        return self.job.spec.job_manager_task or None if self is self.job.manager else None
+
+    @property
+    def exclusive(self) -> bool:
+        """Whether it shares its nodes with no other task."""
+        manager = self.manager
+        return manager.run_exclusive if manager else bool(self.spec.multi_instance_settings)
+
+    @property
+    def instances(self) -> int:
+        settings = self.spec.multi_instance_settings
+        return settings.number_of_instances if settings else 1
+
+    @property
     def load(self) -> int:
-        """The percentage of a core that it pretends to use."""
+        """The percentage of a core that it pretends to use. Where tasks really run, none pretends."""
+        if self.job.account.run_tasks:
+            return 0
         return (50 + zlib.crc32(self.id.encode()) % 46) * self.spec.required_slots
 
     @property
     def wall_time(self) -> int:
         """Ticks spent running, over all tries."""
-        return self._wall_time + (self.timeline.now - self.since if self._timer else 0)
+        return self._wall_time + (self.timeline.now - self.since if self.state is TaskState.RUNNING else 0)
 
-    def start(self, node: Node) -> None:
+    @property
+    def exit_options(self) -> ExitOptions:
+        """What its completion means for its job and its dependents."""
+        code, failure = self.attempts.exit_code, self.attempts.failure
+        usual = _ON_FAILURE if failure else _ON_SUCCESS
+        if not (conditions := self.spec.exit_conditions):
+            return usual
+        chosen = (
+            (code is not None and conditions.for_code(code))
+            or (failure is Failure.NOT_STARTED and conditions.pre_processing_error)
+            or (failure and conditions.default)
+            or usual
+        )
+        return ExitOptions(
+            chosen.job_action or usual.job_action, chosen.dependency_action or usual.dependency_action
+        )
+
+    def start(self, node: Node, *peers: Node) -> None:
+        self.site = self.job.scheduler.disk(node).site(self.job)
+        self.peers = peers
+        for held in (node, *peers):
+            held.take(self)
+        self.job.meter.current().wait_time += self.timeline.now - self.since
+        if self.site.admit(self):
+            self.begin()
+        else:
+            self._enter(TaskState.PREPARING)
+
+    def begin(self) -> None:
+        assert self.site
+        self.site.withdraw(self)
         usage = self.job.meter.current()
         usage.running += 1
         usage.load += self.load
-        usage.wait_time += self.timeline.now - self.since
-        self.node = node
-        self._timer = Timer(self.timeline)
         self._enter(TaskState.RUNNING)
-        node.take(self)
-        self._try(node)
+        self._try(self.site)
 
-    def plan(self) -> None:
-        """Work out when and how the current try ends, if there is one."""
-        if not self._timer:
+    def exited(self, exit_code: int | None, failure: Failure | None) -> None:
+        assert self.site
+        limit = self.spec.constraints.max_task_retry_count or 0
+        if not (exit_code and self.attempts.retry(self.timeline.now, limit)):
+            self._complete(exit_code, failure)
             return
-        end, exit_code = self.attempts.outcome(self.spec.command_line, self.job.script_for(self))
-        deadline = self.since + self.spec.constraints.max_wall_clock_time.ticks
-        if deadline < end:
-            self._timer.at(deadline, partial(self._complete, None, Failure.TIMED_OUT))
+        self.job.meter.current().retries += 1
+        if self.job.active and all(node.schedulable for node in (self.site.disk.node, *self.peers)):
+            self._try(self.site)
         else:
-            self._timer.at(end, partial(self._exit, exit_code))
+            self.wait_again()
 
     def requeue(self) -> None:
-        self.requeues += 1
-        self.last_requeue = self.timeline.now
-        self._wait_again()
+        if self.on_node:
+            self.requeues += 1
+            self.last_requeue = self.timeline.now
+            self.wait_again()
+
+    def wait_again(self) -> None:
+        self.discard()
+        self.site = self.run = self.attempts.started = None
+        self.peers = ()
+        self._enter(TaskState.ACTIVE)
 
     def terminate(self) -> None:
-        self._complete(None, Failure.TERMINATED)
+        if self.state is not TaskState.COMPLETED:
+            self._complete(None, Failure.TERMINATED)
+
+    def terminate_on_request(self) -> None:
+        self._require_unfinished()
+        self._touch()
+        self.terminate()
+
+    def constrain(self, constraints: TaskConstraints) -> None:
+        self._require_unfinished()
+        constraints = inherit(constraints, self.job.spec.constraints.max_task_retry_count)
+        self.spec = replace(self.spec, constraints=constraints)
+        self._touch()
+        if self.run:
+            self.run.plan()
+
+    def reactivate(self) -> None:
+        self.job.require_open()
+        if self.state is not TaskState.COMPLETED:
+            raise BatchError("TaskNotCompleted", f"Task {self.id!r} is still {self.state}.")
+        if not self.attempts.failure:
+            raise BatchError("TaskSucceeded", f"Task {self.id!r} succeeded; only a failed one can run again.")
+        self._touch()
+        self.job.dependencies.revoke(self)
+        self.wait_again()
+        self.attempts = Attempts()
 
     def discard(self) -> None:
         """Give back its slots and its data on the node."""
         self._stop()
+        if self.run:
+            self.run.discard()
         if self.node:
             self.node.forget(self)
 
-    def _try(self, node: Node) -> None:
-        self.attempts.started = self.timeline.now
-        node.tasks_run += 1
-        self.plan()
+    def _require_unfinished(self) -> None:
+        self.job.require_present()
+        if self.state is TaskState.COMPLETED:
+            raise BatchError("TaskCompleted", f"Task {self.id!r} has completed.")
 
-    def _exit(self, exit_code: int) -> None:
-        assert self.node
-        limit = self.spec.constraints.max_task_retry_count or 0
-        if not (exit_code and self.attempts.retry(self.timeline.now, limit)):
-            self._complete(exit_code)
-            return
-        self.job.meter.current().retries += 1
-        if self.node.schedulable:
-            self._try(self.node)
-        else:
-            self._wait_again()
+    def _try(self, site: Site) -> None:
+        site.disk.node.tasks_run += 1
+        self.run = start_run(self, site)
 
-    def _complete(self, exit_code: int | None, failure: Failure | None = None) -> None:
+    def _complete(self, exit_code: int | None, failure: Failure | None) -> None:
         self._stop()
         self.attempts.end(self.timeline.now, exit_code, failure)
         self._enter(TaskState.COMPLETED)
@@ -112,24 +220,23 @@ class Task(Resource[TaskState]):
             usage.failed += 1
         else:
             usage.succeeded += 1
-        if self.node:
-            self.node.retain(self)
-
-    def _wait_again(self) -> None:
-        self._stop()
-        self.node = self.attempts.started = None
-        self._enter(TaskState.ACTIVE)
+        if self.run:
+            self.run.site.disk.node.retain(self)
+        self.job.task_completed(self)
 
     def _stop(self) -> None:
-        if not (self._timer and self.node):
+        """The caller moves it to another state, or out of its job."""
+        if not (self.on_node and self.site):
             return
-        self._wall_time = self.wall_time
-        self._timer.cancel()
-        self._timer = None
-        usage = self.job.meter.current()
-        usage.running -= 1
-        usage.load -= self.load
-        self.node.release(self)
+        self.site.withdraw(self)
+        if self.run:
+            self.run.stop()
+            self._wall_time = self.wall_time
+            usage = self.job.meter.current()
+            usage.running -= 1
+            usage.load -= self.load
+        for node in (self.site.disk.node, *self.peers):
+            node.release(self)
 
     def _enter(self, state: TaskState) -> None:
         self.job.untrack(self)

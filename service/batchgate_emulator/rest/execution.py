@@ -1,9 +1,10 @@
 """How a command went, as tasks and nodes both report it."""
 
 from ..model.script import Attempts, Failure
+from ..model.site import Site
 from ..model.task import Task
 from ..ticks import iso_time
-from .call import Json
+from .call import Call, Json
 from .view import present
 
 _FAILURES: dict[Failure | None, Json] = {
@@ -18,6 +19,11 @@ _FAILURES: dict[Failure | None, Json] = {
         "category": "UserError",
         "code": "TaskEnded",
         "message": "The task ran for longer than its maxWallClockTime",
+    },
+    Failure.NOT_STARTED: {
+        "category": "UserError",
+        "code": "CommandLaunchFailed",
+        "message": "The command could not be started; stderr.txt says why",
     },
 }
 
@@ -39,3 +45,12 @@ def attempts_info(attempts: Attempts) -> Json:
 def execution_info(task: Task) -> Json:
     requeues = {"requeueCount": task.requeues, "lastRequeueTime": iso_time(task.last_requeue)}
     return attempts_info(task.attempts) | present(requeues)
+
+
+def root_directory(call: Call, site: Site, task_id: str) -> Json:
+    node, directory = site.disk.node, site.directory(task_id)
+    windows = "windows" in node.pool.spec.virtual_machine_configuration.node_agent_sku_id.lower()
+    return {
+        "taskRootDirectory": directory.replace("/", "\\") if windows else directory,
+        "taskRootDirectoryUrl": f"{call.node_url(node)}/files/{directory}",
+    }

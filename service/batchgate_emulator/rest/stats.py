@@ -1,7 +1,11 @@
-"""The `stats` objects. Times and counts are the simulation's; CPU, memory and I/O are made up from them."""
+"""The `stats` objects. CPU, memory and I/O are made up from simulated times, unless tasks really run."""
+
+from collections.abc import Iterable
 
 from ..model.job import Job
 from ..model.pool import Pool
+from ..model.processes import Measured
+from ..model.schedule import Schedule
 from ..model.task import Task
 from ..ticks import SECOND, Duration, iso_time
 from .call import Call, Json
@@ -10,6 +14,8 @@ _KERNEL_PERCENT = 8
 # For each second of work:
 _READS, _READ_GIB = 120, 0.004
 _WRITES, _WRITE_GIB = 45, 0.0015
+
+_BLOCK_GIB = 512 / 2**30
 
 
 def pool_stats(pool: Pool, call: Call) -> Json | None:
@@ -44,20 +50,11 @@ def pool_stats(pool: Pool, call: Call) -> Json | None:
 
 
 def job_stats(job: Job, call: Call) -> Json | None:
-    published = job.meter.published()
-    if not published:
-        return None
-    updated, usage = published
-    return {
-        "url": f"{call.job_url(job)}/stats",
-        "startTime": iso_time(job.created),
-        "lastUpdateTime": iso_time(updated),
-        **_consumption(usage.wall_time, usage.work),
-        "numSucceededTasks": str(usage.succeeded),
-        "numFailedTasks": str(usage.failed),
-        "numTaskRetries": str(usage.retries),
-        "waitTime": Duration(usage.wait_time),
-    }
+    return _rolled_up([job], call.job_url(job), job.created)
+
+
+def schedule_stats(schedule: Schedule, url: str) -> Json | None:
+    return _rolled_up(schedule.jobs, url, schedule.created)
 
 
 def task_stats(task: Task, call: Call) -> Json | None:
@@ -67,20 +64,46 @@ def task_stats(task: Task, call: Call) -> Json | None:
         "url": f"{call.task_url(task)}/stats",
         "startTime": iso_time(task.created),
         "lastUpdateTime": iso_time(task.attempts.ended or task.timeline.now),
-        **_consumption(task.wall_time, task.wall_time * task.load),
+        **_consumption(task.wall_time, task.wall_time * task.load, task.measured or Measured()),
         "waitTime": Duration(task.attempts.started - task.created),
     }
 
 
-def _consumption(wall_time: int, work: int) -> Json:
+def _rolled_up(jobs: Iterable[Job], url: str, start: int) -> Json | None:
+    measured, times, usages = Measured(), [], []
+    for job in jobs:
+        if published := job.meter.published():
+            times.append(published[0])
+            usages.append(published[1])
+            measured.add(job.measured)
+    if not times:
+        return None
+
+    def total(name: str) -> int:
+        return sum(getattr(usage, name) for usage in usages)
+
+    return {
+        "url": f"{url}/stats",
+        "startTime": iso_time(start),
+        "lastUpdateTime": iso_time(max(times)),
+        **_consumption(total("wall_time"), total("work"), measured),
+        "numSucceededTasks": str(total("succeeded")),
+        "numFailedTasks": str(total("failed")),
+        "numTaskRetries": str(total("retries")),
+        "waitTime": Duration(total("wait_time")),
+    }
+
+
+def _consumption(wall_time: int, work: int, measured: Measured) -> Json:
+    """Either `work` or `measured` is zero."""
     cpu = work // 100
     kernel = cpu * _KERNEL_PERCENT // 100
     return {
-        "userCPUTime": Duration(cpu - kernel),
-        "kernelCPUTime": Duration(kernel),
+        "userCPUTime": Duration(cpu - kernel + measured.user),
+        "kernelCPUTime": Duration(kernel + measured.kernel),
         "wallClockTime": Duration(wall_time),
-        "readIOps": str(cpu * _READS // SECOND),
-        "writeIOps": str(cpu * _WRITES // SECOND),
-        "readIOGiB": cpu * _READ_GIB / SECOND,
-        "writeIOGiB": cpu * _WRITE_GIB / SECOND,
+        "readIOps": str(cpu * _READS // SECOND + measured.reads),
+        "writeIOps": str(cpu * _WRITES // SECOND + measured.writes),
+        "readIOGiB": cpu * _READ_GIB / SECOND + measured.reads * _BLOCK_GIB,
+        "writeIOGiB": cpu * _WRITE_GIB / SECOND + measured.writes * _BLOCK_GIB,
     }

@@ -1,7 +1,8 @@
-"""Settings that pools, jobs and tasks share. They are checked and echoed, and change nothing."""
+"""Settings that pools, jobs and tasks share. Most are only checked and echoed."""
 
 from msgspec import UNSET
 
+from ..errors import bad_property
 from .base import Choice, Maybe, Spec
 
 
@@ -47,6 +48,10 @@ class ResourceFile(Spec, frozen=True):
     file_path: Maybe[str] = UNSET
     file_mode: Maybe[str] = UNSET
     identity_reference: Maybe[NodeIdentityReference] = UNSET
+
+    def __post_init__(self) -> None:
+        if self.http_url is not UNSET and not self.http_url.lower().startswith(("http://", "https://")):
+            raise bad_property("httpUrl", "expected an absolute http or https URL")
 
 
 class OutputFileUploadHeader(Spec, frozen=True):
@@ -118,3 +123,12 @@ class ContainerSettings(Spec, frozen=True):
 
 
 DEFAULT_USER = UserIdentity(auto_user=AutoUserSpecification())
+
+
+class CommandSpec(Spec, frozen=True, kw_only=True):
+    """What every kind of task in a job has, besides an id and a command line."""
+
+    container_settings: Maybe[ContainerSettings] = UNSET
+    resource_files: Maybe[tuple[ResourceFile, ...]] = UNSET
+    environment_settings: Maybe[tuple[EnvironmentSetting, ...]] = UNSET
+    user_identity: UserIdentity = DEFAULT_USER
