@@ -4,9 +4,10 @@ LOCK := requirements-dev.lock
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
 # With no trace of an account, `make run` uses the emulator. A partial account stays an error.
-ACCOUNT := $(AZURE_BATCH_ENDPOINT)$(AZURE_BATCH_ACCOUNT)$(AZURE_BATCH_ACCESS_KEY)$(BATCHGATE_CONFIG)$(findstring --config,$(ARGS))
+ACCOUNT := $(AZURE_BATCH_ENDPOINT)$(AZURE_BATCH_ACCOUNT)$(AZURE_BATCH_ACCESS_KEY)$(BATCHGATE_CONFIG)
+ACCOUNT := $(ACCOUNT)$(BATCHGATE_CREDENTIAL)$(findstring --config,$(ARGS))$(findstring --credential,$(ARGS))
 
-.PHONY: run test lint format stubs lock
+.PHONY: run test simulate bench lint format stubs lock
 
 run: .venv/.runtime  ## Serve; pass flags in ARGS
 	@exec $(BIN)/batchgate serve $(if $(ACCOUNT),,--emulator) $(ARGS)
@@ -14,11 +15,17 @@ run: .venv/.runtime  ## Serve; pass flags in ARGS
 test: .venv/.dev  ## Run the tests; pass pytest's flags in ARGS
 	$(BIN)/pytest -n 2 $(ARGS)
 
+simulate: .venv/.dev  ## Check the streams' guarantees over many seeded histories
+	SIMULATION_SEEDS=300 $(BIN)/pytest -n 2 tests/streams/test_simulation.py
+
+bench: .venv/.dev  ## Run the benchmarks; pass names or --quick in ARGS
+	$(BIN)/python -m benchmarks $(ARGS)
+
 lint: .venv/.dev  ## Run every static check
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
-	$(BIN)/mypy scripts/generate-reference
+	$(BIN)/mypy scripts/generate-reference clients/python/examples
 	$(BIN)/lint-imports
 	$(BIN)/buf lint
 	$(BIN)/buf format --diff --exit-code

@@ -9,28 +9,34 @@ from dataclasses import dataclass
 import structlog
 
 from batchgate_server import contract
-from batchgate_server.batch.connect import connect
+from batchgate_server.batch.connect import connect, log_whether_usable
 from batchgate_server.batch.routes import routes
 from batchgate_server.clock import Clock
 from batchgate_server.codec import Decoder
+from batchgate_server.exporter import run_exporter
 from batchgate_server.metrics import Metrics
 from batchgate_server.monitoring import MonitoringServer
-from batchgate_server.rpc.calls import Accounts, Dispatcher
+from batchgate_server.renewal import Renewals
+from batchgate_server.rpc.calls import Accounts, Handler
+from batchgate_server.rpc.dispatch import Dispatcher
 from batchgate_server.rpc.downloads import download
 from batchgate_server.rpc.info import gateway_info
 from batchgate_server.rpc.passthrough import passthrough
 from batchgate_server.rpc.server import RpcServer
 from batchgate_server.rpc.statistics import statistics_handlers
+from batchgate_server.rpc.tls import server_credentials
 from batchgate_server.rpc.workflows import Workflows
 from batchgate_server.settings import (
     DEFAULT_ALIAS,
     AccountSettings,
     Address,
+    ReadCallers,
     Settings,
     SettingsError,
 )
 from batchgate_server.watch.hub import Hub
 from batchgate_server.watch.watches import Watches
+from batchgate_server.workflows.groups import in_background
 
 log = structlog.get_logger()
 
@@ -45,24 +51,26 @@ class Gateway:
     address: Address
     metrics_address: Address | None
     metrics: Metrics
+    accounts: Accounts
 
 
 @asynccontextmanager
 async def run_gateway(
     settings: Settings,
     account_settings: Mapping[str, AccountSettings],
+    read_callers: ReadCallers | None = None,
     *,
     emulator: bool = False,
+    check_credentials: bool = False,
     clock: Clock | None = None,
 ) -> AsyncIterator[Gateway]:
     clock = clock or Clock()
-    metrics = Metrics()
-    decoder = Decoder(_report_unknown(metrics))
-    serving = False
+    metrics, renewals, serving = Metrics(), Renewals(clock), False
     async with AsyncExitStack() as stack:
+        stack.callback(renewals.stop)
         by_alias = {}
         for alias, each in account_settings.items():
-            by_alias[alias] = account = connect(alias, each, settings.api_version, clock, metrics)
+            by_alias[alias] = account = connect(alias, each, settings, clock, metrics, renewals)
             stack.push_async_callback(account.close)
         implied = next(iter(by_alias)) if len(by_alias) == 1 else DEFAULT_ALIAS
         accounts = Accounts(by_alias, settings.default_account or implied)
@@ -74,36 +82,46 @@ async def run_gateway(
             with listening_on(settings.metrics_listen):
                 metrics_address = await monitoring.start(settings.metrics_listen)
 
-        hub = Hub(clock, settings)
+        hub, decoder = Hub(clock, settings), Decoder(_report_unknown(metrics))
+        stack.push_async_callback(hub.close)
         watches = Watches(hub, decoder)
-        handlers = {
-            **{
-                rpc.name: download(rpc, route) if route.is_download else passthrough(rpc, route, decoder)
-                for rpc in contract.methods()
-                if (route := routes().get(rpc.name))
-            },
-            **statistics_handlers(watches),
-            **Workflows(watches, decoder, clock).handlers(),
-            "GetGatewayInfo": gateway_info(accounts, settings.api_version, emulator=emulator),
-        }
+        if settings.export:
+            await stack.enter_async_context(
+                run_exporter(watches, by_alias.values(), settings, clock, metrics)
+            )
+
+        dispatcher = Dispatcher(accounts, clock, metrics, settings)
+        if read_callers:
+            callers = renewals.follow("the callers", read_callers)
+            callers.on_change = lambda: dispatcher.set_callers(callers.value)
+            callers.on_change()
+        handlers = _handlers(watches, decoder, clock)
+        handlers["GetGatewayInfo"] = gateway_info(accounts, settings.api_version, emulator=emulator)
+        tls = server_credentials(settings, renewals)
         with listening_on(settings.listen):
             _try_port(settings.listen)
-            server = RpcServer(Dispatcher(accounts, clock, metrics, settings), handlers)
-            address = await server.start(settings.listen)
+            server = RpcServer(dispatcher, handlers, settings)
+            address = await server.start(settings.listen, tls)
+        stack.push_async_callback(server.stop, SHUTDOWN_GRACE)
+
+        if check_credentials:
+            await stack.enter_async_context(
+                in_background(map(log_whether_usable, by_alias.values()), lambda: None)
+            )
         serving = True
         try:
-            if settings.export:
-                from batchgate_server.exporter import run_exporter
-
-                await stack.enter_async_context(
-                    run_exporter(watches, by_alias.values(), settings, clock, metrics)
-                )
-            yield Gateway(address, metrics_address, metrics)
+            yield Gateway(address, metrics_address, metrics, accounts)
         finally:
             serving = False
-            await server.announce_shutdown()
-            await hub.close()  # Streams first: one left open would use up the whole grace.
-            await server.stop(SHUTDOWN_GRACE)
+
+
+def _handlers(watches: Watches, decoder: Decoder, clock: Clock) -> dict[str, Handler]:
+    routed = {
+        rpc.name: download(rpc, route) if route.is_download else passthrough(rpc, route, decoder)
+        for rpc in contract.methods()
+        if (route := routes().get(rpc.name))
+    }
+    return routed | statistics_handlers(watches) | Workflows(watches, decoder, clock).handlers()
 
 
 @contextmanager

@@ -3,14 +3,15 @@
 import pytest
 from grpc import StatusCode
 
-from batchgate_server.settings import SettingsError, load
+from batchgate_server.batch.connect import proxy_for
+from batchgate_server.settings import AccountSettings, SettingsError, load
 from tests.support.api import account_of, failure, serve
 from tests.support.stub import StubBatch
 from tests.support.tls import Authority
 
 CONFIG = """
 min_poll_interval = 2
-api_version = "2026-10-01"
+api_version = 2026-10-01
 default_account = "west"
 
 [accounts.west]
@@ -25,7 +26,7 @@ key_env = "EAST_KEY"
 
 [accounts.gov]
 endpoint = "gov.batch.example"
-credential = "workload-identity"
+credential = "managed-identity"
 scope = "https://batch.sovereign.example//.default"
 """
 
@@ -41,15 +42,15 @@ def config(tmp_path, monkeypatch):
 @pytest.mark.parametrize(("encoding", "newline"), [("utf-8", "\n"), ("utf-8-sig", "\r\n")])
 def test_a_file_gives_accounts_with_their_secrets_from_elsewhere(config, encoding, newline):
     config.write_text(CONFIG, encoding=encoding, newline=newline)
-    settings, accounts = load({}, config)
+    settings, accounts, _ = load({}, config)
     assert (settings.default_account, accounts["west"].endpoint) == ("west", "https://west.batch.example")
     assert [accounts[alias].read_key() for alias in ("west", "east")] == [b"west", b"east"]
 
 
 def test_flags_beat_the_environment_which_beats_the_file(config, monkeypatch):
     monkeypatch.setenv("BATCHGATE_MIN_POLL_INTERVAL", "3")
-    assert load({}, config)[0].min_poll_interval == 3
-    settings, _ = load({"min_poll_interval": "4", "api_version": None}, config)
+    assert load({}, config).settings.min_poll_interval == 3
+    settings, *_ = load({"min_poll_interval": "4", "api_version": None}, config)
     assert (settings.min_poll_interval, settings.api_version) == (4, "2026-10-01")
 
 
@@ -63,10 +64,14 @@ def test_flags_beat_the_environment_which_beats_the_file(config, monkeypatch):
         ("key_file", "keyfile", "accounts.west.keyfile is not a setting"),
         ("west.key", "absent.key", "cannot be read"),
         ("EAST_KEY", "UNSET", "accounts.east has a key_env that is not set"),
-        ('key_env = "EAST_KEY"', 'key = "hunter2"', "use key_env or key_file"),
+        ('key_env = "EAST_KEY"', 'key = "hunter22"', "use key_env or key_file"),
         ('key_env = "EAST_KEY"', "", "accounts.east needs exactly one of"),
         ('"gov.batch', '"http://gov.batch', "must use https://"),
-        ("workload-identity", "magic", "accounts.gov.credential should be 'entra'"),
+        ("managed-identity", "workload-identity", "needs AZURE_TENANT_ID and AZURE_FEDERATED_TOKEN_FILE"),
+        ("//.default", "", "accounts.gov.scope must be"),
+        ("west.key", "~nobody-at-all/k", "cannot be read"),
+        ("key_env", 'listen = "1"\nkey_env', "move it above the first table"),
+        ("managed-identity", "magic", "accounts.gov.credential should be 'entra'"),
         ("[accounts.west]", '[accounts."a/b"]', "alias"),
     ],
 )
@@ -87,7 +92,7 @@ def test_entra_id_is_used_only_when_asked_for(monkeypatch):
     monkeypatch.setenv("AZURE_BATCH_ENDPOINT", "a.batch.example")
     with pytest.raises(SettingsError, match="--credential entra"):
         load({}, None)
-    assert load({"credential": "entra"}, None)[1]["default"].credential == "entra"
+    assert load({"credential": "entra"}, None).accounts["default"].credential == "entra"
 
 
 async def test_an_alias_picks_the_account_and_binds_its_page_tokens(stub):
@@ -101,14 +106,25 @@ async def test_an_alias_picks_the_account_and_binds_its_page_tokens(stub):
         assert (len(stub.requests), len(other.requests)) == (1, 0)
 
 
-@pytest.mark.parametrize(("no_proxy", "counts"), [("", (0, 1)), ("127.0.0.1", (1, 0))])
-async def test_the_usual_proxy_variables_hold(stub, monkeypatch, no_proxy, counts):
+async def test_requests_go_through_the_proxy_unless_they_are_for_loopback(stub, monkeypatch):
     async with StubBatch() as proxy:
         monkeypatch.setenv("HTTP_PROXY", proxy.url)
-        monkeypatch.setenv("NO_PROXY", no_proxy)
-        async with serve(stub) as api:
-            await api.ListPools()
-    assert (len(stub.requests), len(proxy.requests)) == counts
+        far = AccountSettings(endpoint="http://batch.invalid", name="a", key=stub.key)
+        async with serve({"far": far, "near": account_of(stub)}) as api:
+            await api.ListPools(account="far")
+            await api.ListPools(account="near")
+    assert ([seen.headers["host"] for seen in proxy.requests], len(stub.requests)) == (["batch.invalid"], 1)
+
+
+def test_no_proxy_holds_and_a_malformed_proxy_is_named_but_not_quoted(monkeypatch):
+    monkeypatch.setenv("HTTPS_PROXY", "proxy.invalid:3128")
+    monkeypatch.setenv("NO_PROXY", ".inside.invalid")
+    assert str(proxy_for("https://a.invalid")) == "http://proxy.invalid:3128"
+    assert proxy_for("https://a.inside.invalid") is None
+    monkeypatch.setenv("HTTPS_PROXY", "http://user:hunter/2@proxy.invalid")
+    with pytest.raises(SettingsError, match="HTTPS_PROXY") as caught:
+        proxy_for("https://a.invalid")
+    assert "hunter" not in str(caught.value)
 
 
 async def test_a_private_authority_is_trusted_only_when_named(tmp_path, clock):

@@ -127,6 +127,8 @@ async def test_each_call_is_one_log_line(stub_api):
         )
         await failure(stub_api.GetPool())
     assert [line.pop("duration_ms") >= 0 for line in lines] == [True, True]
+    assert lines[0].pop("peer").startswith("ipv4:127.0.0.1:")
+    assert (lines[0].pop("audit"), lines[0].pop("target")) == (True, {"job_id": "j", "task_id": "t"})
     common = {"event": "call", "log_level": "info", "account": "default"}
     assert lines == [
         common

@@ -39,6 +39,11 @@ async def test_an_offset_past_the_end_is_out_of_range(stub, stub_api):
     assert (await failure(stub_api.DownloadTaskFile(**FILE, offset=10**9))).code == StatusCode.OUT_OF_RANGE
 
 
+async def test_a_reply_that_ignores_the_range_is_an_error(stub, stub_api):
+    stub.answer = plain(200, CONTENT)
+    assert (await failure(stub_api.DownloadTaskFile(**FILE, offset=4, length=2))).reason == "BAD_REPLY"
+
+
 async def test_an_unchanged_file_is_one_message(stub, stub_api):
     stub.answer = plain(304)
     call = stub_api.DownloadTaskFile(**FILE, precondition={"if_modified_since": {"seconds": 1}})
@@ -72,7 +77,7 @@ def peak_megabytes(process):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it reads peak memory from /proc")
 async def test_a_gibibyte_passes_through_in_constant_memory(stub):
-    stub.answer = lambda seen: send_zeros(seen, 1024, promised=1024)
+    stub.answer = lambda seen: send_zeros(seen, 1024, promised=1024) if "/files/" in seen.path else {}
     env = {"AZURE_BATCH_ENDPOINT": stub.url, "AZURE_BATCH_ACCOUNT": "a", "AZURE_BATCH_ACCESS_KEY": stub.key}
     with server("serve", "--listen", "0", env=env) as gateway:
         before = peak_megabytes(gateway.process)

@@ -11,6 +11,7 @@ from tests.support.workload import job, task
 @pytest.mark.parametrize(
     ("status", "code", "expected"),
     [
+        (405, "UnsupportedHttpVerb", StatusCode.INTERNAL),
         (400, "InvalidPropertyValue", StatusCode.INVALID_ARGUMENT),
         (401, "InvalidAuthenticationToken", StatusCode.FAILED_PRECONDITION),
         (403, "AuthenticationFailed", StatusCode.FAILED_PRECONDITION),

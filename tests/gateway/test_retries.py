@@ -7,6 +7,7 @@ import pytest
 from grpc import StatusCode
 
 from batchgate_server.batch.budget import Budget
+from batchgate_server.batch.errors import ThrottledError
 from tests.support.api import account_of, failure, serve
 from tests.support.clock import until
 from tests.support.stub import drop_connection, refusal
@@ -137,3 +138,38 @@ async def test_cancelling_a_call_cancels_its_request_and_frees_its_place(stub, c
         call.cancel()
         await until(lambda: stub.requests[0].raw.transport is None)
         assert not (await api.ListPools()).pools
+
+
+async def test_under_a_rate_limit_polls_and_calls_take_turns(clock):
+    budget, order = Budget(clock, 4, max_per_second=1), []
+
+    async def request(name):
+        await budget.acquire(100, is_poll=name == "poll")
+        order.append(name)
+        budget.release(is_poll=name == "poll")
+
+    async with clock.skipping_waits():
+        await asyncio.gather(*map(request, ["poll"] * 3 + ["call"] * 3))
+    assert order == ["poll", "call"] * 3
+
+
+async def test_a_queued_call_fails_as_soon_as_a_cool_down_outlasts_it(clock):
+    budget = Budget(clock, 1)
+    await budget.acquire(3, is_poll=False)
+    queued = asyncio.create_task(budget.acquire(3, is_poll=False))
+    await asyncio.sleep(0)
+    budget.throttled(0, 60)
+    with pytest.raises(ThrottledError):
+        await queued
+
+
+async def test_a_write_whose_handshake_never_ends_was_not_applied(stub, clock):
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        stub.url = f"https://127.0.0.1:{silent.getsockname()[1]}"
+        async with serve(stub, clock, default_deadline=0.2) as api:
+            error = await failure(api.DeleteJob(job_id="j"))
+    assert (error.code, error.reason, error.metadata) == (
+        StatusCode.UNAVAILABLE,
+        "TIMED_OUT",
+        {"applied": "no"},
+    )

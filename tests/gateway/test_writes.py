@@ -68,3 +68,9 @@ async def test_a_304_is_a_success_that_says_so(stub, stub_api):
 async def test_exists_answers_and_does_not_fail(stub, stub_api, status, exists):
     stub.answer = plain(status)
     assert (await stub_api.PoolExists(pool_id="p")).exists is exists
+
+
+async def test_a_304_to_a_write_is_a_missed_precondition(stub, stub_api):
+    stub.answer = plain(304)
+    error = await failure(stub_api.DeleteJob(job_id="j", precondition={"if_none_match": "0x1"}))
+    assert (error.code, error.metadata["applied"]) == (StatusCode.ABORTED, "no")

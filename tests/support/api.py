@@ -52,11 +52,11 @@ def account_of(batch, **more):
 
 
 @asynccontextmanager
-async def serve(batch, clock=None, **settings):
+async def serve(batch, clock=None, callers=None, **settings):
     """A gateway in front of an emulator or a stub, or of a dict of accounts' settings."""
     accounts = batch if isinstance(batch, dict) else {"default": account_of(batch)}
     async with (
-        run_gateway(Settings(**{"listen": "0", **settings}), accounts, clock=clock) as gateway,
+        run_gateway(Settings(**{"listen": "0", **settings}), accounts, callers, clock=clock) as gateway,
         grpc.aio.insecure_channel(str(gateway.address)) as channel,
     ):
         yield Api(channel, gateway)

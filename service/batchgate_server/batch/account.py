@@ -17,7 +17,7 @@ from batchgate_server.batch.errors import (
     ThrottledError,
 )
 from batchgate_server.batch.http import Page, Reply, Request
-from batchgate_server.batch.transport import Transport, read_reply
+from batchgate_server.batch.transport import Attempt, Transport
 from batchgate_server.clock import Clock
 from batchgate_server.metrics import Metrics
 
@@ -41,7 +41,7 @@ class Account:
 
     async def send(self, request: Request, deadline: float) -> Reply:
         """The reply, if it is a success or a 304. Raises a BatchError by the deadline otherwise."""
-        return await self._persist(request, read_reply, deadline, is_poll=False)
+        return await self._persist(request, self._transport.read, deadline, is_poll=False)
 
     async def open(self, request: Request, deadline: float) -> aiohttp.ClientResponse:
         """As `send`, but the body is the caller's to read and release, outside the budget."""
@@ -50,7 +50,7 @@ class Account:
     async def poll(self, request: Request) -> Reply:
         """As `send`, for the gateway's own reads, which yield to calls."""
         deadline = self._clock.monotonic() + _POLL_PATIENCE
-        return await self._persist(request, read_reply, deadline, is_poll=True)
+        return await self._persist(request, self._transport.read, deadline, is_poll=True)
 
     async def poll_pages(self, request: Request) -> AsyncIterator[tuple[Page, Reply]]:
         skiptoken, seen = "", set()
@@ -102,23 +102,26 @@ class Account:
         self, request: Request, read: Callable[[aiohttp.ClientResponse], Awaitable[T]], deadline: float
     ) -> T:
         sent_at, started, status = self._clock.monotonic(), time.perf_counter(), "none"
+        attempt = Attempt()
         try:
             async with asyncio.timeout(deadline - sent_at):
-                response = await self._transport.open(request)
+                response = await self._transport.open(request, attempt)
                 status = str(response.status)
-                if response.status < 300 or response.status == 304:
+                if response.status < 300 or (response.status == 304 and request.is_read):
                     self._budget.succeeded(sent_at)
                     return await read(response)
-                reply = await read_reply(response)
+                reply = await self._transport.read(response)
         except TimeoutError:
-            raise NoReplyError("TIMED_OUT", "Batch did not answer in time.", maybe_applied=True) from None
+            raise NoReplyError(
+                "TIMED_OUT", "Batch did not answer in time.", maybe_applied=attempt.was_sent
+            ) from None
         finally:
             labels = self.alias, request.operation
             self._metrics.requests.labels(*labels, status).inc()
             self._metrics.request_seconds.labels(*labels).observe(time.perf_counter() - started)
-        if reply.status < 400:
+        if reply.status < 400 and reply.status != 304:
             raise BadReplyError("is a redirect, which is never followed", request_id=reply.request_id)
-        error = RefusedError(reply)
+        error = RefusedError(reply, request.method)
         if error.throttled:
             self._budget.throttled(sent_at, error.retry_after)
         raise error

@@ -16,8 +16,8 @@ class Budget:
     """A cap on requests in flight, an optional rate, and one cool-down for all when Batch throttles.
 
     Each cool-down halves the cap and each success wins one place back. Calls go before polls, and polls
-    take at most half the places. Unless Batch is throttling, one poll may always run, so that a flood of
-    calls cannot freeze the streams.
+    take at most half the places. But unless Batch is throttling, a poll goes next whenever none is running
+    and a call went last, so that neither can freeze out the other.
     """
 
     def __init__(self, clock: Clock, max_in_flight: int, max_per_second: float | None = None) -> None:
@@ -29,13 +29,14 @@ class Budget:
         self._opens_at = 0.0  # No request starts before this time.
         self._cooled_at = float("-inf")  # When the last cool-down ends.
         self._strikes = 0  # Cool-downs since the last success.
+        self._last: _Lane | None = None
         self._timer: Timer | None = None
 
     async def acquire(self, deadline: float, *, is_poll: bool) -> None:
         """Takes a place, to be given back with `release`."""
         lane = self._polls if is_poll else self._calls
         if self._opens_at < deadline:
-            ticket = _Ticket()
+            ticket = _Ticket(deadline)
             lane.waiting.append(ticket)
             self._admit()
             try:
@@ -71,6 +72,9 @@ class Budget:
             self._places = max(1, self._places // 2)
         self._cooled_at = max(self._cooled_at, self._clock.monotonic() + pause)
         self._opens_at = max(self._opens_at, self._cooled_at)
+        for ticket in (*self._calls.waiting, *self._polls.waiting):
+            if ticket.deadline <= self._opens_at:
+                ring(ticket.alarm)
 
     def _admit(self) -> None:
         while lane := self._next_lane():
@@ -79,6 +83,7 @@ class Budget:
                 self._timer = self._timer or self._clock.call_at(self._opens_at, self._reopen)
                 return
             self._opens_at = now + self._spacing
+            self._last = lane
             lane.admit()
 
     def _reopen(self) -> None:
@@ -89,7 +94,7 @@ class Budget:
         calls, polls = self._calls, self._polls
         if calls.in_flight + polls.in_flight >= self._places:
             return None
-        if polls.waiting and not polls.in_flight and self._places == self._cap > 1:
+        if polls.waiting and not polls.in_flight and self._last is calls and self._places == self._cap > 1:
             return polls
         if calls.waiting:
             return calls
@@ -99,7 +104,8 @@ class Budget:
 
 
 class _Ticket:
-    def __init__(self) -> None:
+    def __init__(self, deadline: float) -> None:
+        self.deadline = deadline
         self.alarm = new_alarm()
         self.admitted = False
 

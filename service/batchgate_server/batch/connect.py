@@ -1,36 +1,93 @@
 """From an account's settings to a client of it."""
 
 import ssl
+from urllib.request import getproxies, proxy_bypass
 
+import structlog
+from yarl import URL
+
+from batchgate.v1.account_service_pb2 import ListApplicationsRequest
 from batchgate_server.batch.account import Account
 from batchgate_server.batch.budget import Budget
+from batchgate_server.batch.errors import BatchError, NoTokenError, RefusedError
+from batchgate_server.batch.routes import request_for
 from batchgate_server.batch.shared_key import Credential, SharedKey
 from batchgate_server.batch.transport import Transport
 from batchgate_server.clock import Clock
 from batchgate_server.metrics import Metrics
-from batchgate_server.settings import AccountSettings, SettingsError
+from batchgate_server.renewal import Renewals
+from batchgate_server.settings import AccountSettings, Address, Settings, SettingsError
+
+log = structlog.get_logger()
 
 
 def connect(
-    alias: str, settings: AccountSettings, api_version: str, clock: Clock, metrics: Metrics
+    alias: str,
+    account: AccountSettings,
+    settings: Settings,
+    clock: Clock,
+    metrics: Metrics,
+    renewals: Renewals,
 ) -> Account:
-    tls = _tls(alias, settings)
-    transport = Transport(settings.endpoint, _credential(alias, settings, clock), api_version, tls)
-    budget = Budget(clock, settings.max_requests_in_flight, settings.max_requests_per_second)
-    return Account(alias, settings.endpoint, transport, budget, clock, metrics)
+    transport = Transport(
+        account.endpoint,
+        _credential(alias, account, clock, renewals),
+        settings.api_version,
+        settings.max_reply_bytes,
+        _tls(alias, account),
+        proxy_for(account.endpoint),
+    )
+    budget = Budget(clock, account.max_requests_in_flight, account.max_requests_per_second)
+    return Account(alias, account.endpoint, transport, budget, clock, metrics)
 
 
-def _credential(alias: str, settings: AccountSettings, clock: Clock) -> Credential:
-    if settings.credential:
+async def log_whether_usable(account: Account) -> None:
+    """One cheap read, so that wrong credentials show at start-up and not at the first call."""
+    try:
+        await account.poll(request_for(ListApplicationsRequest(page_size=1)))
+    except BatchError as error:
+        refused = isinstance(error, NoTokenError) or (
+            isinstance(error, RefusedError) and error.status in (401, 403)
+        )
+        event = "the account's credentials do not work" if refused else "Batch cannot be read"
+        log.error(event, account=account.alias, reason=error.reason, error=str(error))
+    else:
+        log.info("the account's credentials work", account=account.alias)
+
+
+def proxy_for(endpoint: str) -> URL | None:
+    """Read once: aiohttp's `trust_env` would look in a thread for each request, and read ~/.netrc too."""
+    url = URL(endpoint)
+    is_local = url.host == "localhost" or Address(url.host or "", 0).is_loopback
+    text = None if is_local or proxy_bypass(url.authority) else getproxies().get(url.scheme)
+    if not text:
+        return None
+    try:
+        proxy = URL(text if "://" in text else f"http://{text}")
+        if proxy.scheme in ("http", "https") and proxy.host and proxy.path == "/":
+            return proxy
+    except ValueError:
+        pass
+    raise SettingsError(
+        f"{url.scheme.upper()}_PROXY must be http://HOST:PORT, with any password percent-encoded"
+    )
+
+
+def _credential(alias: str, account: AccountSettings, clock: Clock, renewals: Renewals) -> Credential:
+    if account.credential:
         from batchgate_server.batch.entra import Entra  # azure-identity is slow to import.
 
-        return Entra(alias, settings, clock)
-    assert settings.name
-    return SharedKey(settings.name, settings.read_key())
+        return Entra(alias, account, clock)
+    assert account.name
+    if account.key_file:
+        renewed = renewals.follow(f"the key of account {alias}", account.read_key)
+        return SharedKey(account.name, lambda: renewed.value)
+    key = account.read_key()
+    return SharedKey(account.name, lambda: key)
 
 
-def _tls(alias: str, settings: AccountSettings) -> ssl.SSLContext | None:
+def _tls(alias: str, account: AccountSettings) -> ssl.SSLContext | None:
     try:
-        return ssl.create_default_context(cafile=settings.ca_file) if settings.ca_file else None
+        return ssl.create_default_context(cafile=account.ca_file) if account.ca_file else None
     except ssl.SSLError:
         raise SettingsError(f"the ca_file of account {alias} holds no PEM certificate") from None

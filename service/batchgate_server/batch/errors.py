@@ -80,7 +80,7 @@ class _ErrorBody(msgspec.Struct):
 class RefusedError(BatchError):
     """An HTTP error. It has no `code` without Batch's error body, as from a proxy or for a HEAD."""
 
-    def __init__(self, reply: Reply) -> None:
+    def __init__(self, reply: Reply, method: str) -> None:
         try:
             body = msgspec.json.decode(reply.body, type=_ErrorBody)
         except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
@@ -89,7 +89,9 @@ class RefusedError(BatchError):
         self.code = body.code
         self.details = {detail.key: detail.value for detail in body.values}
         self.retry_after = _retry_after(reply.headers)
-        self.throttled = reply.status == 429 or body.code == "ServerBusy"
+        self.throttled = (
+            reply.status == 429 or body.code == "ServerBusy" or (method, reply.status) == ("HEAD", 503)
+        )
         self.transient = reply.status >= 500 or reply.status == 408
         turned_away = self.throttled or body.code == "TooManyEnableAutoScaleRequests"
         super().__init__(

@@ -19,7 +19,7 @@ from batchgate_server.codec import refuse_unknown_fields, rules
 
 _METHODS = {"GET", "HEAD", "POST", "PUT", "PATCH", "DELETE"}
 _READ_ELSEWHERE = {"account", "page_token", "update_mask"}
-_FILLED_ELSEWHERE = {"etag", "not_modified", "next_page_token", "exists"}
+_FILLED_ELSEWHERE = {"etag", "not_modified", "next_page_token", "exists", "redacted"}
 
 
 class RouteError(Exception):

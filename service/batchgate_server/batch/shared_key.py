@@ -2,7 +2,7 @@
 
 import hmac
 from base64 import b64encode
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Protocol
 
 # Their order is part of the signature.
@@ -31,7 +31,7 @@ class Credential(Protocol):
 
 
 class SharedKey:
-    def __init__(self, account: str, key: bytes) -> None:
+    def __init__(self, account: str, key: Callable[[], bytes]) -> None:
         self._account = account
         self._key = key
 
@@ -45,7 +45,7 @@ class SharedKey:
             f"/{self._account}{path}",
             *[f"{name}:{query[name]}" for name in sorted(query)],
         ]
-        signature = hmac.digest(self._key, "\n".join(lines).encode(), "sha256")
+        signature = hmac.digest(self._key(), "\n".join(lines).encode(), "sha256")
         return f"SharedKey {self._account}:{b64encode(signature).decode()}"
 
     async def close(self) -> None:

@@ -13,7 +13,7 @@ from batchgate_emulator import Emulator
 from batchgate_server import __version__
 from batchgate_server.cli.process import run_until_signalled
 from batchgate_server.gateway import Gateway, run_gateway
-from batchgate_server.settings import DEFAULT_ALIAS, AccountSettings, load
+from batchgate_server.settings import DEFAULT_ALIAS, AccountSettings, Settings, load
 
 log = structlog.get_logger()
 
@@ -24,6 +24,9 @@ log = structlog.get_logger()
 @click.option(
     "--config", type=Path, envvar="BATCHGATE_CONFIG", metavar="FILE.toml", help="Settings and accounts."
 )
+@click.option("--tls-cert-file", metavar="PEM", help="Serve TLS with this certificate chain.")
+@click.option("--tls-key-file", metavar="PEM", help="Its private key.")
+@click.option("--client-ca-file", metavar="PEM", help="Require client certificates from these authorities.")
 @click.option("--credential", metavar="entra", help="Sign in to the account with Entra ID, not with its key.")
 @click.option("--api-version", metavar="V", help="The version of Batch's API.  [default: 2025-06-01]")
 @click.option("--min-poll-interval", metavar="SECONDS", help="The floor under streams' polls.  [default: 1]")
@@ -38,25 +41,35 @@ def serve(config: Path | None, emulator: bool, **flags: Any) -> None:
     """
 
     async def main(stop: asyncio.Event) -> None:
-        settings, accounts = load(flags, config, emulator=emulator)
+        settings, accounts, callers = load(flags, config, emulator=emulator)
         async with AsyncExitStack() as stack:
             if emulator:
                 batch = await stack.enter_async_context(Emulator(demo=True))
                 accounts[DEFAULT_ALIAS] = AccountSettings(
                     endpoint=batch.url, name=batch.account, key=SecretStr(batch.key)
                 )
-            gateway = await stack.enter_async_context(run_gateway(settings, accounts, emulator=emulator))
+            gateway = await stack.enter_async_context(
+                run_gateway(settings, accounts, callers, emulator=emulator, check_credentials=not emulator)
+            )
             if emulator:
                 log.warning("serving the embedded emulator: nothing reaches Azure", endpoint=batch.url)
-            _announce(gateway)
+            _announce(gateway, settings)
             await stop.wait()
             log.info("shutting down")
 
     run_until_signalled(main)
 
 
-def _announce(gateway: Gateway) -> None:
+def _announce(gateway: Gateway, settings: Settings) -> None:
     metrics = gateway.metrics_address and str(gateway.metrics_address)
-    log.info("serving", listen=str(gateway.address), metrics_listen=metrics, version=__version__)
+    log.info(
+        "serving",
+        listen=str(gateway.address),
+        metrics_listen=metrics,
+        version=__version__,
+        accounts=list(gateway.accounts.by_alias),
+        default_account=gateway.accounts.default,
+    )
     target = str(gateway.address).replace("0.0.0.0:", "127.0.0.1:").replace("[::]:", "localhost:")
-    click.echo(f"Try: grpcurl -plaintext {target} batchgate.v1.PoolService/ListPools")
+    plaintext = "" if settings.tls_cert_file else "-plaintext "
+    click.echo(f"Try: grpcurl {plaintext}{target} batchgate.v1.PoolService/ListPools")

@@ -9,6 +9,7 @@ from google.protobuf.descriptor import MethodDescriptor
 from google.protobuf.message_factory import GetMessageClass
 from grpc import StatusCode
 
+from batchgate_server.batch.errors import BadReplyError
 from batchgate_server.batch.files import chunks, read_file_headers
 from batchgate_server.batch.http import Reply
 from batchgate_server.batch.routes import Route
@@ -32,10 +33,12 @@ def download(rpc: MethodDescriptor, route: Route) -> Handler:
                 return
             request = route.build(message)
 
-        async with await account.open(request, call.deadline()) as response:
+        async with await account.open(request, call.deadline) as response:
             reply = Reply(response.status, response.headers, b"")
             call.batch_request_id = reply.request_id
             _describe(reply, message, first)
+            if message.length and (response.content_length or 0) > message.length:
+                raise BadReplyError("is longer than the range that was asked for")
             offset, pending = message.offset, first
             async with aclosing(chunks(response)) as body:
                 async for chunk in body:

@@ -38,6 +38,7 @@ _BY_CODE = {
     "TaskIdSameAsJobReleaseTask": StatusCode.ALREADY_EXISTS,
 }
 _BY_HTTP_STATUS = {
+    304: StatusCode.ABORTED,  # Of a write.
     400: StatusCode.INVALID_ARGUMENT,
     401: StatusCode.FAILED_PRECONDITION,  # About the gateway's credentials, not the caller's.
     403: StatusCode.FAILED_PRECONDITION,

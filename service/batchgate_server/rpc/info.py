@@ -7,7 +7,7 @@ from batchgate_server.rpc.calls import Accounts, Call, Handler
 
 def gateway_info(accounts: Accounts, api_version: str, *, emulator: bool) -> Handler:
     async def serve(request: GetGatewayInfoRequest, call: Call) -> bytes:
-        chosen = [call.account(request.account)] if request.account else accounts.by_alias.values()
+        chosen = [call.account(request.account)] if request.account else call.visible_accounts()
         return GetGatewayInfoResponse(
             version=__version__,
             api_version=api_version,

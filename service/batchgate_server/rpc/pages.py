@@ -1,5 +1,6 @@
 """List pages: their tokens, and the cut that keeps a response within gRPC's default limit."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -14,6 +15,8 @@ from batchgate_server.rpc.errors import CallError
 
 MAX_RESPONSE_BYTES = 4 * 2**20
 _ITEM_BYTES = MAX_RESPONSE_BYTES - 32 * 2**10  # The rest is for the token.
+_MARK_BYTES = 6
+_MAX_MARKS = 2000
 _KEYS = ("id", "name", "node_id", "pool_id", "node_agent_sku_id")
 
 
@@ -22,7 +25,7 @@ class _Token(msgspec.Struct, array_like=True, tag=1):
 
     request: bytes
     skiptoken: str
-    after: str
+    sent: list[bytes]
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,7 +34,8 @@ class Position:
 
     request: bytes  # A digest of the listing.
     skiptoken: str = ""  # Batch's page.
-    after: str = ""  # The last item sent from that page, if it was cut.
+    # Digests of the ids sent from a page that was cut. Batch promises no order, and items come and go.
+    sent: Sequence[bytes] = ()
 
     @classmethod
     def of(cls, page_token: str, alias: str, request: Request) -> Self:
@@ -44,7 +48,7 @@ class Position:
             raise InvalidFieldError("page_token", "is not a token from this gateway")
         if token.request != digest:
             raise InvalidFieldError("page_token", "belongs to another request; only page_size may change")
-        return cls(digest, token.skiptoken, token.after)
+        return cls(digest, token.skiptoken, token.sent)
 
     def fill(self, items: Any, body: bytes, decoder: Decoder) -> str:
         """Fills a response's list from Batch's page, and returns the next page token."""
@@ -54,31 +58,36 @@ class Position:
                 decoder.decode(item, items.add())
             except MalformedJsonError as error:
                 raise error.under(f"value[{index}]") from None
-        if self.after:
-            del items[: _already_sent(items, self.after)]
+        seen_again = self._drop_sent(items)
         # Protobuf is smaller than JSON, but not always: a list of zeros in a Struct grows sixfold.
         if len(body) * 8 > _ITEM_BYTES and (count := _fitting(items)) < len(items):
             del items[count:]
-            return self._token(self.skiptoken, _key(items[-1]))
+            return self._token(self.skiptoken, [*self.sent, *map(_mark, items)])
         skiptoken = page.skiptoken()
         if skiptoken and skiptoken == self.skiptoken:
             raise BadReplyError("links back to the same page")
-        # New items, or a smaller page size, can push the cut into a later page.
-        return self._token(skiptoken, "" if items else self.after) if skiptoken else ""
+        # New items, or a smaller page size, can push sent ones into a later page.
+        return (
+            self._token(skiptoken, [mark for mark in self.sent if mark not in seen_again])
+            if skiptoken
+            else ""
+        )
 
-    def _token(self, skiptoken: str, after: str) -> str:
-        return tokens.pack(_Token(self.request, skiptoken, after))
+    def _drop_sent(self, items: Any) -> set[bytes]:
+        sent, dropped = set(self.sent), set()
+        for index in reversed(range(len(items) if sent else 0)):
+            if (mark := _mark(items[index])) in sent:
+                dropped.add(mark)
+                del items[index]
+        return dropped
+
+    def _token(self, skiptoken: str, sent: list[bytes]) -> str:
+        return tokens.pack(_Token(self.request, skiptoken, sent[-_MAX_MARKS:]))
 
 
-def _key(item: Any) -> str:
-    return next((str(getattr(item, name)).lower() for name in _KEYS if hasattr(item, name)), "")
-
-
-def _already_sent(items: Any, after: str) -> int:
-    keys = [_key(item) for item in items]
-    if after in keys:
-        return keys.index(after) + 1
-    return next((index for index, key in enumerate(keys) if key > after), len(keys))  # Batch sorts by id.
+def _mark(item: Any) -> bytes:
+    key = next((str(getattr(item, name)).lower() for name in _KEYS if hasattr(item, name)), None)
+    return tokens.digest(key or item.SerializeToString(deterministic=True))[:_MARK_BYTES]
 
 
 def _fitting(items: Any) -> int:
@@ -86,7 +95,7 @@ def _fitting(items: Any) -> int:
     for count, item in enumerate(items):
         size += item.ByteSize() + 6
         if size > _ITEM_BYTES:
-            if count and _key(items[count - 1]):
+            if count:
                 return count
             message = "An item of this list is too large for one response; leave fields out with read_mask."
             raise CallError(StatusCode.RESOURCE_EXHAUSTED, "ITEM_TOO_LARGE", message)

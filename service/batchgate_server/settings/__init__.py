@@ -8,6 +8,7 @@ from batchgate_server.settings.accounts import (
     account_from_environment,
     check_account,
 )
+from batchgate_server.settings.callers import CallerSettings, ReadCallers
 from batchgate_server.settings.gateway import Settings
 from batchgate_server.settings.load import load
 from batchgate_server.settings.values import Address, SettingsError
@@ -17,7 +18,9 @@ __all__ = [
     "DEFAULT_ALIAS",
     "AccountSettings",
     "Address",
+    "CallerSettings",
     "EntraKind",
+    "ReadCallers",
     "Settings",
     "SettingsError",
     "account_from_environment",

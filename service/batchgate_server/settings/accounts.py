@@ -3,12 +3,11 @@
 import os
 import re
 from base64 import b64decode, b64encode
-from pathlib import Path
 from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, SecretStr, ValidationError, model_validator
 
-from batchgate_server.settings.values import Endpoint, File, SettingsError, first_problem, unquote
+from batchgate_server.settings.values import Endpoint, File, SettingsError, first_problem, read_text, unquote
 
 DEFAULT_ALIAS = "default"
 ACCOUNT_VARIABLES = {
@@ -18,6 +17,12 @@ ACCOUNT_VARIABLES = {
 }
 
 EntraKind = Literal["entra", "managed-identity", "workload-identity", "service-principal", "azure-cli"]
+
+
+_NEEDS = {
+    "service-principal": ("AZURE_TENANT_ID", "AZURE_CLIENT_ID"),
+    "workload-identity": ("AZURE_TENANT_ID", "AZURE_FEDERATED_TOKEN_FILE"),
+}
 
 
 def decode_key(text: str) -> bytes:
@@ -41,8 +46,13 @@ def _account_name(text: str) -> str:
     return name
 
 
-def read_key_file(path: Path) -> bytes:
-    return decode_key(path.read_text(encoding="utf-8-sig", errors="replace"))
+def _scope(text: str) -> str:
+    if not re.fullmatch(r"\S+/\.default", scope := unquote(text)):
+        raise ValueError("must be Batch's resource followed by /.default")
+    return scope
+
+
+Scope = Annotated[str, AfterValidator(_scope)]
 
 
 class AccountSettings(BaseModel):
@@ -55,7 +65,7 @@ class AccountSettings(BaseModel):
     key_file: File | None = None
     credential: EntraKind | None = None
     client_id: str | None = None
-    scope: str | None = None
+    scope: Scope | None = None
     ca_file: File | None = None
     max_requests_in_flight: int = Field(default=64, ge=1)
     max_requests_per_second: float | None = Field(default=None, gt=0, allow_inf_nan=False)
@@ -64,7 +74,7 @@ class AccountSettings(BaseModel):
         if self.key:
             return decode_key(self.key.get_secret_value())
         if self.key_file:
-            return read_key_file(self.key_file)
+            return decode_key(read_text(self.key_file))
         if not (text := os.getenv(self.key_env or "")):
             raise ValueError("is not set")
         return decode_key(text)
@@ -76,6 +86,10 @@ class AccountSettings(BaseModel):
         if self.credential:
             if not self.endpoint.startswith("https://"):
                 raise ValueError("must use https:// with Entra ID, or its token could be read on the way")
+            if self.client_id and self.credential in ("service-principal", "azure-cli"):
+                raise ValueError(f"has a client_id, which {self.credential} does not use")
+            if missing := [name for name in _NEEDS.get(self.credential, ()) if not os.getenv(name)]:
+                raise ValueError(f"signs in as a {self.credential}, which needs {' and '.join(missing)}")
             return self
         if self.client_id or self.scope:
             raise ValueError("has client_id or scope, which go with credential and not with a key")
@@ -93,14 +107,14 @@ def account_from_environment(credential: str | None = None, **more: object) -> A
     values = {
         name: value for name, var in ACCOUNT_VARIABLES.items() if (value := unquote(os.getenv(var, "")))
     }
-    if not values and not credential:
+    if not values:
         return None
     needed = ["endpoint"] if credential else list(ACCOUNT_VARIABLES)
     if missing := [ACCOUNT_VARIABLES[name] for name in needed if name not in values]:
         hint = " (or pass --credential entra)" if "endpoint" in values and "key" not in values else ""
         raise SettingsError(f"the account is only partly set: {' and '.join(missing)} missing{hint}")
     chosen = {name: values[name] for name in needed} | {"credential": credential, **more}
-    return check_account(chosen, ACCOUNT_VARIABLES | {"": ACCOUNT_VARIABLES["endpoint"]})
+    return check_account(chosen, ACCOUNT_VARIABLES | {"": "the account in the environment"})
 
 
 def check_account(values: dict[str, object], sources: dict[str, str]) -> AccountSettings:

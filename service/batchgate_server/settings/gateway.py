@@ -1,11 +1,11 @@
 """The gateway's own settings. docs/configuration.md describes each."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 from pydantic import Field
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
-from batchgate_server.settings.accounts import EntraKind
+from batchgate_server.settings.accounts import AccountSettings, EntraKind, Scope
 from batchgate_server.settings.values import Address, ApiVersion, File, Listen, Names
 
 
@@ -14,10 +14,20 @@ class Settings(BaseSettings):
 
     listen: Listen = Address("127.0.0.1", 50051)
     metrics_listen: Annotated[Listen | None, NoDecode] = None
+    tls_cert_file: File | None = None
+    tls_key_file: File | None = None
+    client_ca_file: File | None = None
     insecure: bool = False
     api_version: ApiVersion = "2025-06-01"
     min_poll_interval: float = Field(default=1.0, gt=0, le=600)
     full_list_interval: float = Field(default=600.0, gt=0, allow_inf_nan=False)
+    default_deadline: float = Field(default=120.0, gt=0, allow_inf_nan=False)
+    max_connection_age: float = Field(default=1800.0, gt=0, le=2_000_000)
+    max_request_bytes: int = Field(default=16 * 2**20, ge=1024, lt=2**31)
+    max_reply_bytes: int = Field(default=64 * 2**20, ge=1024)
+    max_calls: int = Field(default=10_000, ge=1)
+    max_calls_per_caller: int = Field(default=2_000, ge=1)
+    max_streams_per_caller: int = Field(default=10_000, ge=1)
     max_streams: int = Field(default=20_000, ge=1)
     max_watched_collections: int = Field(default=2_000, ge=1)
     max_watched_tasks: int = Field(default=2_000_000, ge=1)
@@ -28,5 +38,10 @@ class Settings(BaseSettings):
 
     # For the account in the environment. Accounts in the file have their own.
     credential: EntraKind | None = None
-    scope: str | None = None
+    scope: Scope | None = None
     ca_file: File | None = None
+    max_requests_in_flight: int | None = Field(default=None, ge=1)
+    max_requests_per_second: float | None = Field(default=None, gt=0, allow_inf_nan=False)
+
+    def for_environment_account(self) -> dict[str, Any]:
+        return self.model_dump(include=set(AccountSettings.model_fields), exclude_none=True)

@@ -1,11 +1,14 @@
 """Merges the flags, the environment and the file, and blames the right one for a bad value."""
 
+import difflib
+import os
 import re
 import tomllib
+from collections.abc import Collection
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, TypeVar
 
-from pydantic import ValidationError
+from pydantic import BaseModel, ValidationError
 from pydantic_settings import EnvSettingsSource
 
 from batchgate_server.settings.accounts import (
@@ -14,68 +17,70 @@ from batchgate_server.settings.accounts import (
     AccountSettings,
     account_from_environment,
 )
+from batchgate_server.settings.callers import ANY_ACCOUNT, CallerSettings, ReadCallers
 from batchgate_server.settings.gateway import Settings
-from batchgate_server.settings.values import SettingsError, first_problem, unquote
+from batchgate_server.settings.values import SettingsError, expand_home, first_problem, read_text, unquote
+
+M = TypeVar("M", bound=BaseModel)
 
 
-def load(
-    flags: dict[str, Any], config: Path | None, *, emulator: bool = False
-) -> tuple[Settings, dict[str, AccountSettings]]:
-    """The settings, and the accounts by alias. For the emulator, no real account is even read."""
-    file = _read(config) if config else {}
-    tables = file.pop("accounts", {})
-    settings = _merge({name: value for name, value in flags.items() if value is not None}, file, config)
-    if not settings.listen.is_loopback and not settings.insecure:
+class Loaded(NamedTuple):
+    settings: Settings
+    accounts: dict[str, AccountSettings]
+    callers: ReadCallers
+
+
+def load(flags: dict[str, Any], config: Path | None, *, emulator: bool = False) -> Loaded:
+    """For the emulator, no real account is even read."""
+    file = _read(config)
+    given = {name: value for name, value in flags.items() if value is not None}
+    settings = _merge(
+        given, {name: value for name, value in file.items() if name not in ("accounts", "callers")}, config
+    )
+    accounts = {} if emulator else _accounts(file, config, settings)
+    aliases = None if emulator else {ANY_ACCOUNT, *accounts}
+
+    def callers() -> dict[str, CallerSettings]:
+        return _callers(config, settings, aliases)
+
+    _check(settings, has_callers=bool(callers()))
+    return Loaded(
+        settings.model_copy(update={"default_account": None}) if emulator else settings, accounts, callers
+    )
+
+
+def _check(settings: Settings, *, has_callers: bool) -> None:
+    if bool(settings.tls_cert_file) != bool(settings.tls_key_file):
+        raise SettingsError("tls_cert_file and tls_key_file go together")
+    if settings.client_ca_file and not (settings.tls_cert_file and has_callers):
+        raise SettingsError("client_ca_file needs tls_cert_file, and [callers.NAME] tables that give roles")
+    if not (settings.listen.is_loopback or settings.insecure or (settings.tls_cert_file and has_callers)):
         raise SettingsError(
             f"{settings.listen} is not on loopback, and whoever reaches it can run commands on the account: "
-            "pass --insecure if something else guards it"
+            "set up both TLS and callers, or pass --insecure if a service mesh guards it"
         )
     if settings.export_jobs and not settings.export:
         raise SettingsError("export_jobs does nothing without --export")
     if settings.export and not settings.metrics_listen:
         raise SettingsError("--export needs --metrics-listen")
-    if emulator:
-        return settings.model_copy(update={"default_account": None}), {}
-
-    accounts = _accounts(tables, config) if config else {}
-    if account := account_from_environment(
-        settings.credential, scope=settings.scope, ca_file=settings.ca_file
-    ):
-        accounts[DEFAULT_ALIAS] = account
-    elif settings.scope or settings.ca_file:
-        raise SettingsError("scope and ca_file are for the account in the environment, and there is none")
-    if not accounts:
-        raise SettingsError(
-            f"no account: set {', '.join(ACCOUNT_VARIABLES.values())}, "
-            "or pass --emulator to try the gateway without Azure"
-        )
-    if settings.default_account and settings.default_account not in accounts:
-        raise SettingsError(f"default_account must be one of {', '.join(accounts)}")
-    return settings, accounts
 
 
-def _read(path: Path) -> dict[str, Any]:
+def _read(path: Path | None) -> dict[str, Any]:
     try:
-        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
-    except OSError as error:
-        raise SettingsError(f"{path}: {error.strerror}") from None
-    except UnicodeDecodeError:
-        raise SettingsError(f"{path}: TOML must be saved as UTF-8") from None
-    except tomllib.TOMLDecodeError as error:
+        return tomllib.loads(read_text(path)) if path else {}
+    except ValueError as error:
         raise SettingsError(f"{path}: {error}") from None
 
 
 def _merge(flags: dict[str, Any], file: dict[str, Any], config: Path | None) -> Settings:
-    environment = {
-        name: unquote(value) if isinstance(value, str) else value
-        for name, value in EnvSettingsSource(Settings)().items()
-    }
-    if config:
-        for name, value in file.items():
-            if name not in Settings.model_fields:
-                raise SettingsError(f"{config}: {name!r} is not a setting")
-            if name.endswith("_file") and isinstance(value, str):
-                file[name] = config.parent / Path(value).expanduser()
+    _refuse_misspelt_variables()
+    found = EnvSettingsSource(Settings)()
+    environment = {name: unquote(value) if isinstance(value, str) else value for name, value in found.items()}
+    for name, value in file.items():
+        if name not in Settings.model_fields:
+            raise SettingsError(f"{config}: {name!r} is not a setting")
+        if config and name.endswith("_file") and isinstance(value, str):
+            file[name] = config.parent / expand_home(value)
     merged: dict[str, Any] = file | environment | flags
     try:
         return Settings(**merged)
@@ -88,22 +93,77 @@ def _merge(flags: dict[str, Any], file: dict[str, Any], config: Path | None) -> 
         raise SettingsError(f"{name} {problem}") from None
 
 
-def _accounts(tables: object, config: Path) -> dict[str, AccountSettings]:
-    if not isinstance(tables, dict) or not all(isinstance(table, dict) for table in tables.values()):
-        raise SettingsError(f"{config}: write each account as a table, [accounts.ALIAS]")
-    accounts = {}
-    for alias, table in tables.items():
-        if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", alias):
+def _refuse_misspelt_variables() -> None:
+    """Only near misses: the client commands and Kubernetes set other BATCHGATE_ variables."""
+    for variable in os.environ:
+        name = variable.lower().removeprefix("batchgate_")
+        if name != variable.lower() and name not in Settings.model_fields:
+            for meant in difflib.get_close_matches(name, Settings.model_fields, n=1, cutoff=0.88):
+                raise SettingsError(f"{variable} is not a setting; BATCHGATE_{meant.upper()} is")
+
+
+def _accounts(file: dict[str, Any], config: Path | None, settings: Settings) -> dict[str, AccountSettings]:
+    accounts = _tables(file, "accounts", AccountSettings, config)
+    for alias, account in accounts.items():
+        if account.key:
             raise SettingsError(
-                f"{config}: the alias {alias!r} must be letters, digits, hyphens or underscores"
+                f"{config}: accounts.{alias}.key leaves a secret here: use key_env or key_file"
             )
-        if "key" in table:
+    extras = settings.for_environment_account()
+    if found := account_from_environment(**extras):
+        # Variables left in a shell for `az` must not quietly redirect the file's writes.
+        if DEFAULT_ALIAS in accounts or (accounts and not settings.default_account):
             raise SettingsError(
-                f"{config}: accounts.{alias}.key would leave a secret here: use key_env or key_file"
+                f"both AZURE_BATCH_ENDPOINT and {config} give accounts: unset the variables, or set "
+                f"default_account and keep the alias {DEFAULT_ALIAS!r} for the one in the environment"
+            )
+        accounts[DEFAULT_ALIAS] = found
+    elif extras:
+        raise SettingsError(
+            f"{next(iter(extras))} is for the account in AZURE_BATCH_ENDPOINT, which is not set"
+        )
+    if not accounts:
+        raise SettingsError(
+            f"no account: set {', '.join(ACCOUNT_VARIABLES.values())}, "
+            "or pass --emulator to try the gateway without Azure"
+        )
+    if settings.default_account and settings.default_account not in accounts:
+        raise SettingsError(f"default_account must be one of {', '.join(accounts)}")
+    return accounts
+
+
+def _callers(
+    config: Path | None, settings: Settings, aliases: Collection[str] | None
+) -> dict[str, CallerSettings]:
+    callers = _tables(_read(config), "callers", CallerSettings, config)
+    owners: dict[str, str] = {}
+    for name, caller in callers.items():
+        where = f"{config}: callers.{name}"
+        if aliases and (unknown := [alias for alias in caller.roles if alias not in aliases]):
+            raise SettingsError(f"{where}.roles names {unknown[0]!r}, which is no account's alias")
+        if caller.certificate_name and not settings.client_ca_file:
+            raise SettingsError(f"{where}.certificate_name needs client_ca_file")
+        for proof in (*caller.token_sha256, *caller.certificate_name):
+            if owners.setdefault(proof, name) != name:
+                raise SettingsError(f"{where} has the same token or certificate as callers.{owners[proof]}")
+    return callers
+
+
+def _tables(file: dict[str, Any], section: str, model: type[M], config: Path | None) -> dict[str, M]:
+    tables = file.get(section, {})
+    if not isinstance(tables, dict) or not all(isinstance(table, dict) for table in tables.values()):
+        raise SettingsError(f"{config}: write each of the {section} as a table, [{section}.NAME]")
+    checked = {}
+    for name, table in tables.items():
+        if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", name):
+            raise SettingsError(
+                f"{config}: the alias {name!r} must be letters, digits, hyphens or underscores"
             )
         try:
-            accounts[alias] = AccountSettings.model_validate(table, context={"folder": config.parent})
+            checked[name] = model.model_validate(table, context={"folder": config and config.parent})
         except ValidationError as error:
-            name, problem = first_problem(error)
-            raise SettingsError(f"{config}: {f'accounts.{alias}.{name}'.rstrip('.')} {problem}") from None
-    return accounts
+            key, problem = first_problem(error)
+            if key in Settings.model_fields and key not in model.model_fields:
+                problem = "is a setting of the whole gateway: move it above the first table"
+            raise SettingsError(f"{config}: {f'{section}.{name}.{key}'.rstrip('.')} {problem}") from None
+    return checked

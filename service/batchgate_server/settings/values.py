@@ -1,6 +1,7 @@
 """Single settings, read as people really type them."""
 
 import ipaddress
+import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -73,6 +74,10 @@ def _api_version(text: str) -> str:
     return version
 
 
+def expand_home(path: str | Path) -> str:
+    return os.path.expanduser(path)  # noqa: PTH111 - pathlib's raises for an unknown user
+
+
 def _names(value: object) -> object:
     """A list in the file; separated by commas in a flag or a variable."""
     return re.findall(r"[^\s,]+", value) if isinstance(value, str) else value
@@ -80,7 +85,7 @@ def _names(value: object) -> object:
 
 def _file(path: Path, info: ValidationInfo) -> Path:
     """A relative path in the configuration file starts at that file's folder."""
-    path = Path((info.context or {}).get("folder", ""), path.expanduser())
+    path = Path((info.context or {}).get("folder", ""), expand_home(path))
     try:
         path.open("rb").close()
     except OSError as error:
@@ -90,9 +95,18 @@ def _file(path: Path, info: ValidationInfo) -> Path:
 
 Listen = Annotated[Address, NoDecode, PlainValidator(Address.parse)]
 Endpoint = Annotated[str, AfterValidator(_endpoint)]
-ApiVersion = Annotated[str, AfterValidator(_api_version)]
+ApiVersion = Annotated[str, BeforeValidator(str), AfterValidator(_api_version)]
 Names = Annotated[tuple[str, ...], NoDecode, BeforeValidator(_names)]
 File = Annotated[Path, AfterValidator(_file)]
+
+
+def read_text(path: Path) -> str:
+    try:
+        return path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError:
+        raise ValueError("must be saved as UTF-8") from None
+    except OSError as error:
+        raise ValueError(f"cannot be read: {error.strerror}") from None
 
 
 def first_problem(error: ValidationError) -> tuple[str, str]:

@@ -123,10 +123,13 @@ class GetJobScheduleResponse(_message.Message):
     JOB_SCHEDULE_FIELD_NUMBER: _builtins.int
     ETAG_FIELD_NUMBER: _builtins.int
     NOT_MODIFIED_FIELD_NUMBER: _builtins.int
+    REDACTED_FIELD_NUMBER: _builtins.int
     etag: _builtins.str
     """The job schedule's version, for a `Precondition`."""
     not_modified: _builtins.bool
     """The precondition found no change, so nothing else is set."""
+    redacted: _builtins.bool
+    """The caller is only a reader, and secret fields that had values were left out."""
     @_builtins.property
     def job_schedule(self) -> _job_schedule_pb2.CloudJobSchedule:
         """The job schedule as Batch has it now."""
@@ -137,10 +140,11 @@ class GetJobScheduleResponse(_message.Message):
         job_schedule: _job_schedule_pb2.CloudJobSchedule | None = ...,
         etag: _builtins.str = ...,
         not_modified: _builtins.bool = ...,
+        redacted: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["job_schedule", b"job_schedule"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["etag", b"etag", "job_schedule", b"job_schedule", "not_modified", b"not_modified"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["etag", b"etag", "job_schedule", b"job_schedule", "not_modified", b"not_modified", "redacted", b"redacted"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -198,8 +202,11 @@ class ListJobSchedulesResponse(_message.Message):
 
     JOB_SCHEDULES_FIELD_NUMBER: _builtins.int
     NEXT_PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    REDACTED_FIELD_NUMBER: _builtins.int
     next_page_token: _builtins.str
     """Where the list goes on. Only an empty token ends it: a page may be short, or empty."""
+    redacted: _builtins.bool
+    """The caller is only a reader, and secret fields that had values were left out."""
     @_builtins.property
     def job_schedules(self) -> _containers.RepeatedCompositeFieldContainer[_job_schedule_pb2.CloudJobSchedule]:
         """One page of the list."""
@@ -209,10 +216,11 @@ class ListJobSchedulesResponse(_message.Message):
         *,
         job_schedules: _abc.Iterable[_job_schedule_pb2.CloudJobSchedule] | None = ...,
         next_page_token: _builtins.str = ...,
+        redacted: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["job_schedules", b"job_schedules", "next_page_token", b"next_page_token"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["job_schedules", b"job_schedules", "next_page_token", b"next_page_token", "redacted", b"redacted"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -124,10 +124,13 @@ class GetJobResponse(_message.Message):
     JOB_FIELD_NUMBER: _builtins.int
     ETAG_FIELD_NUMBER: _builtins.int
     NOT_MODIFIED_FIELD_NUMBER: _builtins.int
+    REDACTED_FIELD_NUMBER: _builtins.int
     etag: _builtins.str
     """The job's version, for a `Precondition`."""
     not_modified: _builtins.bool
     """The precondition found no change, so nothing else is set."""
+    redacted: _builtins.bool
+    """The caller is only a reader, and secret fields that had values were left out."""
     @_builtins.property
     def job(self) -> _job_pb2.CloudJob:
         """The job as Batch has it now."""
@@ -138,10 +141,11 @@ class GetJobResponse(_message.Message):
         job: _job_pb2.CloudJob | None = ...,
         etag: _builtins.str = ...,
         not_modified: _builtins.bool = ...,
+        redacted: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["job", b"job"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["etag", b"etag", "job", b"job", "not_modified", b"not_modified"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["etag", b"etag", "job", b"job", "not_modified", b"not_modified", "redacted", b"redacted"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -199,8 +203,11 @@ class ListJobsResponse(_message.Message):
 
     JOBS_FIELD_NUMBER: _builtins.int
     NEXT_PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    REDACTED_FIELD_NUMBER: _builtins.int
     next_page_token: _builtins.str
     """Where the list goes on. Only an empty token ends it: a page may be short, or empty."""
+    redacted: _builtins.bool
+    """The caller is only a reader, and secret fields that had values were left out."""
     @_builtins.property
     def jobs(self) -> _containers.RepeatedCompositeFieldContainer[_job_pb2.CloudJob]:
         """One page of the list."""
@@ -210,10 +217,11 @@ class ListJobsResponse(_message.Message):
         *,
         jobs: _abc.Iterable[_job_pb2.CloudJob] | None = ...,
         next_page_token: _builtins.str = ...,
+        redacted: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["jobs", b"jobs", "next_page_token", b"next_page_token"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["jobs", b"jobs", "next_page_token", b"next_page_token", "redacted", b"redacted"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -275,8 +283,11 @@ class ListJobsFromScheduleResponse(_message.Message):
 
     JOBS_FIELD_NUMBER: _builtins.int
     NEXT_PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    REDACTED_FIELD_NUMBER: _builtins.int
     next_page_token: _builtins.str
     """Where the list goes on. Only an empty token ends it: a page may be short, or empty."""
+    redacted: _builtins.bool
+    """The caller is only a reader, and secret fields that had values were left out."""
     @_builtins.property
     def jobs(self) -> _containers.RepeatedCompositeFieldContainer[_job_pb2.CloudJob]:
         """One page of the list."""
@@ -286,10 +297,11 @@ class ListJobsFromScheduleResponse(_message.Message):
         *,
         jobs: _abc.Iterable[_job_pb2.CloudJob] | None = ...,
         next_page_token: _builtins.str = ...,
+        redacted: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["jobs", b"jobs", "next_page_token", b"next_page_token"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["jobs", b"jobs", "next_page_token", b"next_page_token", "redacted", b"redacted"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -403,8 +415,11 @@ class ListJobPreparationAndReleaseTaskStatusResponse(_message.Message):
 
     STATUSES_FIELD_NUMBER: _builtins.int
     NEXT_PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    REDACTED_FIELD_NUMBER: _builtins.int
     next_page_token: _builtins.str
     """Where the list goes on. Only an empty token ends it: a page may be short, or empty."""
+    redacted: _builtins.bool
+    """The caller is only a reader, and secret fields that had values were left out."""
     @_builtins.property
     def statuses(self) -> _containers.RepeatedCompositeFieldContainer[_special_task_status_pb2.JobPreparationAndReleaseTaskExecutionInformation]:
         """One page of the list."""
@@ -414,10 +429,11 @@ class ListJobPreparationAndReleaseTaskStatusResponse(_message.Message):
         *,
         statuses: _abc.Iterable[_special_task_status_pb2.JobPreparationAndReleaseTaskExecutionInformation] | None = ...,
         next_page_token: _builtins.str = ...,
+        redacted: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["next_page_token", b"next_page_token", "statuses", b"statuses"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["next_page_token", b"next_page_token", "redacted", b"redacted", "statuses", b"statuses"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -67,6 +67,9 @@ class GetNodeResponse(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     NODE_FIELD_NUMBER: _builtins.int
+    REDACTED_FIELD_NUMBER: _builtins.int
+    redacted: _builtins.bool
+    """The caller is only a reader, and secret fields that had values were left out."""
     @_builtins.property
     def node(self) -> _node_pb2.ComputeNode:
         """The node as Batch has it now."""
@@ -75,10 +78,11 @@ class GetNodeResponse(_message.Message):
         self,
         *,
         node: _node_pb2.ComputeNode | None = ...,
+        redacted: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["node", b"node"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["node", b"node"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["node", b"node", "redacted", b"redacted"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -136,8 +140,11 @@ class ListNodesResponse(_message.Message):
 
     NODES_FIELD_NUMBER: _builtins.int
     NEXT_PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    REDACTED_FIELD_NUMBER: _builtins.int
     next_page_token: _builtins.str
     """Where the list goes on. Only an empty token ends it: a page may be short, or empty."""
+    redacted: _builtins.bool
+    """The caller is only a reader, and secret fields that had values were left out."""
     @_builtins.property
     def nodes(self) -> _containers.RepeatedCompositeFieldContainer[_node_pb2.ComputeNode]:
         """One page of the list."""
@@ -147,10 +154,11 @@ class ListNodesResponse(_message.Message):
         *,
         nodes: _abc.Iterable[_node_pb2.ComputeNode] | None = ...,
         next_page_token: _builtins.str = ...,
+        redacted: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["next_page_token", b"next_page_token", "nodes", b"nodes"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["next_page_token", b"next_page_token", "nodes", b"nodes", "redacted", b"redacted"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -836,6 +844,9 @@ class GetNodeExtensionResponse(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     EXTENSION_FIELD_NUMBER: _builtins.int
+    REDACTED_FIELD_NUMBER: _builtins.int
+    redacted: _builtins.bool
+    """The caller is only a reader, and secret fields that had values were left out."""
     @_builtins.property
     def extension(self) -> _node_extension_pb2.NodeVMExtension:
         """The extension and its state on this node."""
@@ -844,10 +855,11 @@ class GetNodeExtensionResponse(_message.Message):
         self,
         *,
         extension: _node_extension_pb2.NodeVMExtension | None = ...,
+        redacted: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["extension", b"extension"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["extension", b"extension"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["extension", b"extension", "redacted", b"redacted"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -905,8 +917,11 @@ class ListNodeExtensionsResponse(_message.Message):
 
     EXTENSIONS_FIELD_NUMBER: _builtins.int
     NEXT_PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    REDACTED_FIELD_NUMBER: _builtins.int
     next_page_token: _builtins.str
     """Where the list goes on. Only an empty token ends it: a page may be short, or empty."""
+    redacted: _builtins.bool
+    """The caller is only a reader, and secret fields that had values were left out."""
     @_builtins.property
     def extensions(self) -> _containers.RepeatedCompositeFieldContainer[_node_extension_pb2.NodeVMExtension]:
         """One page of the list."""
@@ -916,10 +931,11 @@ class ListNodeExtensionsResponse(_message.Message):
         *,
         extensions: _abc.Iterable[_node_extension_pb2.NodeVMExtension] | None = ...,
         next_page_token: _builtins.str = ...,
+        redacted: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["extensions", b"extensions", "next_page_token", b"next_page_token"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["extensions", b"extensions", "next_page_token", b"next_page_token", "redacted", b"redacted"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

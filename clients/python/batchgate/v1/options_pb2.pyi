@@ -8,6 +8,7 @@ to a caller they are documentation.
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import descriptor_pb2 as _descriptor_pb2
 from google.protobuf import message as _message
+from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 from google.protobuf.internal import extension_dict as _extension_dict
 import builtins as _builtins
 import sys
@@ -19,6 +20,30 @@ else:
     from typing_extensions import TypeAlias as _TypeAlias, Never as _Never
 
 DESCRIPTOR: _descriptor.FileDescriptor
+
+class _Role:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _RoleEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Role.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    ROLE_UNSPECIFIED: _Role.ValueType  # 0
+    """Nothing."""
+    ROLE_READER: _Role.ValueType  # 1
+    """Read and watch, with secret fields left out. No file contents and no remote login."""
+    ROLE_CONTRIBUTOR: _Role.ValueType  # 2
+    """Everything, which includes running any command on the account's nodes."""
+
+class Role(_Role, metaclass=_RoleEnumTypeWrapper):
+    """What a caller may do on an account."""
+
+ROLE_UNSPECIFIED: Role.ValueType  # 0
+"""Nothing."""
+ROLE_READER: Role.ValueType  # 1
+"""Read and watch, with secret fields left out. No file contents and no remote login."""
+ROLE_CONTRIBUTOR: Role.ValueType  # 2
+"""Everything, which includes running any command on the account's nodes."""
+Global___Role: _TypeAlias = Role  # noqa: Y015
 
 @_typing.final
 class FieldRules(_message.Message):
@@ -95,9 +120,12 @@ Global___Route: _TypeAlias = Route  # noqa: Y015
 BATCH_FIELD_NUMBER: _builtins.int
 WIRE_VALUE_FIELD_NUMBER: _builtins.int
 ROUTE_FIELD_NUMBER: _builtins.int
+ROLE_FIELD_NUMBER: _builtins.int
 batch: _extension_dict._ExtensionFieldDescriptor[_descriptor_pb2.FieldOptions, Global___FieldRules]
 """How Batch treats this field."""
 wire_value: _extension_dict._ExtensionFieldDescriptor[_descriptor_pb2.EnumValueOptions, _builtins.str]
 """Batch's spelling, where that is not the value's name without its prefix and underscores, in lower case."""
 route: _extension_dict._ExtensionFieldDescriptor[_descriptor_pb2.MethodOptions, Global___Route]
 """The Batch operation that this method passes through to."""
+role: _extension_dict._ExtensionFieldDescriptor[_descriptor_pb2.MethodOptions, Global___Role.ValueType]
+"""The least that a caller must be, on the request's account, to call this method."""

@@ -124,10 +124,13 @@ class GetPoolResponse(_message.Message):
     POOL_FIELD_NUMBER: _builtins.int
     ETAG_FIELD_NUMBER: _builtins.int
     NOT_MODIFIED_FIELD_NUMBER: _builtins.int
+    REDACTED_FIELD_NUMBER: _builtins.int
     etag: _builtins.str
     """The pool's version, for a `Precondition`."""
     not_modified: _builtins.bool
     """The precondition found no change, so nothing else is set."""
+    redacted: _builtins.bool
+    """The caller is only a reader, and secret fields that had values were left out."""
     @_builtins.property
     def pool(self) -> _pool_pb2.CloudPool:
         """The pool as Batch has it now."""
@@ -138,10 +141,11 @@ class GetPoolResponse(_message.Message):
         pool: _pool_pb2.CloudPool | None = ...,
         etag: _builtins.str = ...,
         not_modified: _builtins.bool = ...,
+        redacted: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["pool", b"pool"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["etag", b"etag", "not_modified", b"not_modified", "pool", b"pool"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["etag", b"etag", "not_modified", b"not_modified", "pool", b"pool", "redacted", b"redacted"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -199,8 +203,11 @@ class ListPoolsResponse(_message.Message):
 
     POOLS_FIELD_NUMBER: _builtins.int
     NEXT_PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    REDACTED_FIELD_NUMBER: _builtins.int
     next_page_token: _builtins.str
     """Where the list goes on. Only an empty token ends it: a page may be short, or empty."""
+    redacted: _builtins.bool
+    """The caller is only a reader, and secret fields that had values were left out."""
     @_builtins.property
     def pools(self) -> _containers.RepeatedCompositeFieldContainer[_pool_pb2.CloudPool]:
         """One page of the list."""
@@ -210,10 +217,11 @@ class ListPoolsResponse(_message.Message):
         *,
         pools: _abc.Iterable[_pool_pb2.CloudPool] | None = ...,
         next_page_token: _builtins.str = ...,
+        redacted: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["next_page_token", b"next_page_token", "pools", b"pools"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["next_page_token", b"next_page_token", "pools", b"pools", "redacted", b"redacted"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

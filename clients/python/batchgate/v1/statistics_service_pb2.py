@@ -22,11 +22,12 @@ _runtime_version.ValidateProtobufRuntimeVersion(
 _sym_db = _symbol_database.Default()
 
 
+from batchgate.v1 import options_pb2 as batchgate_dot_v1_dot_options__pb2
 from batchgate.v1 import sample_pb2 as batchgate_dot_v1_dot_sample__pb2
 from google.protobuf import duration_pb2 as google_dot_protobuf_dot_duration__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n%batchgate/v1/statistics_service.proto\x12\x0c\x62\x61tchgate.v1\x1a\x19\x62\x61tchgate/v1/sample.proto\x1a\x1egoogle/protobuf/duration.proto\"\x87\x01\n\x1aWatchPoolStatisticsRequest\x12\x0f\n\x07\x61\x63\x63ount\x18\x01 \x01(\t\x12\x10\n\x08pool_ids\x18\x02 \x03(\t\x12\x30\n\rpoll_interval\x18\x03 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x14\n\x0cresume_token\x18\x04 \x01(\t\"\x83\x02\n\x1bWatchPoolStatisticsResponse\x12\x0e\n\x06resync\x18\x01 \x01(\x08\x12)\n\x07updated\x18\x02 \x03(\x0b\x32\x18.batchgate.v1.PoolSample\x12\x13\n\x0bremoved_ids\x18\x03 \x03(\t\x12,\n\ncheckpoint\x18\x04 \x01(\x0b\x32\x18.batchgate.v1.Checkpoint\x12/\n\x0cpoll_failure\x18\x05 \x01(\x0b\x32\x19.batchgate.v1.PollFailure\x12\x35\n\x12heartbeat_interval\x18\x06 \x01(\x0b\x32\x19.google.protobuf.Duration\"\x85\x01\n\x19WatchJobStatisticsRequest\x12\x0f\n\x07\x61\x63\x63ount\x18\x01 \x01(\t\x12\x0f\n\x07job_ids\x18\x02 \x03(\t\x12\x30\n\rpoll_interval\x18\x03 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x14\n\x0cresume_token\x18\x04 \x01(\t\"\x81\x02\n\x1aWatchJobStatisticsResponse\x12\x0e\n\x06resync\x18\x01 \x01(\x08\x12(\n\x07updated\x18\x02 \x03(\x0b\x32\x17.batchgate.v1.JobSample\x12\x13\n\x0bremoved_ids\x18\x03 \x03(\t\x12,\n\ncheckpoint\x18\x04 \x01(\x0b\x32\x18.batchgate.v1.Checkpoint\x12/\n\x0cpoll_failure\x18\x05 \x01(\x0b\x32\x19.batchgate.v1.PollFailure\x12\x35\n\x12heartbeat_interval\x18\x06 \x01(\x0b\x32\x19.google.protobuf.Duration\"\x86\x01\n\x1aWatchNodeStatisticsRequest\x12\x0f\n\x07\x61\x63\x63ount\x18\x01 \x01(\t\x12\x0f\n\x07pool_id\x18\x02 \x01(\t\x12\x30\n\rpoll_interval\x18\x03 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x14\n\x0cresume_token\x18\x04 \x01(\t\"\x83\x02\n\x1bWatchNodeStatisticsResponse\x12\x0e\n\x06resync\x18\x01 \x01(\x08\x12)\n\x07updated\x18\x02 \x03(\x0b\x32\x18.batchgate.v1.NodeSample\x12\x13\n\x0bremoved_ids\x18\x03 \x03(\t\x12,\n\ncheckpoint\x18\x04 \x01(\x0b\x32\x18.batchgate.v1.Checkpoint\x12/\n\x0cpoll_failure\x18\x05 \x01(\x0b\x32\x19.batchgate.v1.PollFailure\x12\x35\n\x12heartbeat_interval\x18\x06 \x01(\x0b\x32\x19.google.protobuf.Duration\"\x97\x01\n\x1aWatchTaskStatisticsRequest\x12\x0f\n\x07\x61\x63\x63ount\x18\x01 \x01(\t\x12\x0e\n\x06job_id\x18\x02 \x01(\t\x12\x10\n\x08task_ids\x18\x03 \x03(\t\x12\x30\n\rpoll_interval\x18\x04 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x14\n\x0cresume_token\x18\x05 \x01(\t\"\x83\x02\n\x1bWatchTaskStatisticsResponse\x12\x0e\n\x06resync\x18\x01 \x01(\x08\x12)\n\x07updated\x18\x02 \x03(\x0b\x32\x18.batchgate.v1.TaskSample\x12\x13\n\x0bremoved_ids\x18\x03 \x03(\t\x12,\n\ncheckpoint\x18\x04 \x01(\x0b\x32\x18.batchgate.v1.Checkpoint\x12/\n\x0cpoll_failure\x18\x05 \x01(\x0b\x32\x19.batchgate.v1.PollFailure\x12\x35\n\x12heartbeat_interval\x18\x06 \x01(\x0b\x32\x19.google.protobuf.Duration2\xc8\x03\n\x11StatisticsService\x12l\n\x13WatchPoolStatistics\x12(.batchgate.v1.WatchPoolStatisticsRequest\x1a).batchgate.v1.WatchPoolStatisticsResponse0\x01\x12i\n\x12WatchJobStatistics\x12\'.batchgate.v1.WatchJobStatisticsRequest\x1a(.batchgate.v1.WatchJobStatisticsResponse0\x01\x12l\n\x13WatchNodeStatistics\x12(.batchgate.v1.WatchNodeStatisticsRequest\x1a).batchgate.v1.WatchNodeStatisticsResponse0\x01\x12l\n\x13WatchTaskStatistics\x12(.batchgate.v1.WatchTaskStatisticsRequest\x1a).batchgate.v1.WatchTaskStatisticsResponse0\x01\x42\x11P\x01\xaa\x02\x0c\x42\x61tchgate.V1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n%batchgate/v1/statistics_service.proto\x12\x0c\x62\x61tchgate.v1\x1a\x1a\x62\x61tchgate/v1/options.proto\x1a\x19\x62\x61tchgate/v1/sample.proto\x1a\x1egoogle/protobuf/duration.proto\"\x87\x01\n\x1aWatchPoolStatisticsRequest\x12\x0f\n\x07\x61\x63\x63ount\x18\x01 \x01(\t\x12\x10\n\x08pool_ids\x18\x02 \x03(\t\x12\x30\n\rpoll_interval\x18\x03 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x14\n\x0cresume_token\x18\x04 \x01(\t\"\x83\x02\n\x1bWatchPoolStatisticsResponse\x12\x0e\n\x06resync\x18\x01 \x01(\x08\x12)\n\x07updated\x18\x02 \x03(\x0b\x32\x18.batchgate.v1.PoolSample\x12\x13\n\x0bremoved_ids\x18\x03 \x03(\t\x12,\n\ncheckpoint\x18\x04 \x01(\x0b\x32\x18.batchgate.v1.Checkpoint\x12/\n\x0cpoll_failure\x18\x05 \x01(\x0b\x32\x19.batchgate.v1.PollFailure\x12\x35\n\x12heartbeat_interval\x18\x06 \x01(\x0b\x32\x19.google.protobuf.Duration\"\x85\x01\n\x19WatchJobStatisticsRequest\x12\x0f\n\x07\x61\x63\x63ount\x18\x01 \x01(\t\x12\x0f\n\x07job_ids\x18\x02 \x03(\t\x12\x30\n\rpoll_interval\x18\x03 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x14\n\x0cresume_token\x18\x04 \x01(\t\"\x81\x02\n\x1aWatchJobStatisticsResponse\x12\x0e\n\x06resync\x18\x01 \x01(\x08\x12(\n\x07updated\x18\x02 \x03(\x0b\x32\x17.batchgate.v1.JobSample\x12\x13\n\x0bremoved_ids\x18\x03 \x03(\t\x12,\n\ncheckpoint\x18\x04 \x01(\x0b\x32\x18.batchgate.v1.Checkpoint\x12/\n\x0cpoll_failure\x18\x05 \x01(\x0b\x32\x19.batchgate.v1.PollFailure\x12\x35\n\x12heartbeat_interval\x18\x06 \x01(\x0b\x32\x19.google.protobuf.Duration\"\x86\x01\n\x1aWatchNodeStatisticsRequest\x12\x0f\n\x07\x61\x63\x63ount\x18\x01 \x01(\t\x12\x0f\n\x07pool_id\x18\x02 \x01(\t\x12\x30\n\rpoll_interval\x18\x03 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x14\n\x0cresume_token\x18\x04 \x01(\t\"\x83\x02\n\x1bWatchNodeStatisticsResponse\x12\x0e\n\x06resync\x18\x01 \x01(\x08\x12)\n\x07updated\x18\x02 \x03(\x0b\x32\x18.batchgate.v1.NodeSample\x12\x13\n\x0bremoved_ids\x18\x03 \x03(\t\x12,\n\ncheckpoint\x18\x04 \x01(\x0b\x32\x18.batchgate.v1.Checkpoint\x12/\n\x0cpoll_failure\x18\x05 \x01(\x0b\x32\x19.batchgate.v1.PollFailure\x12\x35\n\x12heartbeat_interval\x18\x06 \x01(\x0b\x32\x19.google.protobuf.Duration\"\x97\x01\n\x1aWatchTaskStatisticsRequest\x12\x0f\n\x07\x61\x63\x63ount\x18\x01 \x01(\t\x12\x0e\n\x06job_id\x18\x02 \x01(\t\x12\x10\n\x08task_ids\x18\x03 \x03(\t\x12\x30\n\rpoll_interval\x18\x04 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x14\n\x0cresume_token\x18\x05 \x01(\t\"\x83\x02\n\x1bWatchTaskStatisticsResponse\x12\x0e\n\x06resync\x18\x01 \x01(\x08\x12)\n\x07updated\x18\x02 \x03(\x0b\x32\x18.batchgate.v1.TaskSample\x12\x13\n\x0bremoved_ids\x18\x03 \x03(\t\x12,\n\ncheckpoint\x18\x04 \x01(\x0b\x32\x18.batchgate.v1.Checkpoint\x12/\n\x0cpoll_failure\x18\x05 \x01(\x0b\x32\x19.batchgate.v1.PollFailure\x12\x35\n\x12heartbeat_interval\x18\x06 \x01(\x0b\x32\x19.google.protobuf.Duration2\xe0\x03\n\x11StatisticsService\x12r\n\x13WatchPoolStatistics\x12(.batchgate.v1.WatchPoolStatisticsRequest\x1a).batchgate.v1.WatchPoolStatisticsResponse\"\x04\xb0\x98&\x01\x30\x01\x12o\n\x12WatchJobStatistics\x12\'.batchgate.v1.WatchJobStatisticsRequest\x1a(.batchgate.v1.WatchJobStatisticsResponse\"\x04\xb0\x98&\x01\x30\x01\x12r\n\x13WatchNodeStatistics\x12(.batchgate.v1.WatchNodeStatisticsRequest\x1a).batchgate.v1.WatchNodeStatisticsResponse\"\x04\xb0\x98&\x01\x30\x01\x12r\n\x13WatchTaskStatistics\x12(.batchgate.v1.WatchTaskStatisticsRequest\x1a).batchgate.v1.WatchTaskStatisticsResponse\"\x04\xb0\x98&\x01\x30\x01\x42\x11P\x01\xaa\x02\x0c\x42\x61tchgate.V1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -34,22 +35,30 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'batchgate.v1.statistics_ser
 if not _descriptor._USE_C_DESCRIPTORS:
   _globals['DESCRIPTOR']._loaded_options = None
   _globals['DESCRIPTOR']._serialized_options = b'P\001\252\002\014Batchgate.V1'
-  _globals['_WATCHPOOLSTATISTICSREQUEST']._serialized_start=115
-  _globals['_WATCHPOOLSTATISTICSREQUEST']._serialized_end=250
-  _globals['_WATCHPOOLSTATISTICSRESPONSE']._serialized_start=253
-  _globals['_WATCHPOOLSTATISTICSRESPONSE']._serialized_end=512
-  _globals['_WATCHJOBSTATISTICSREQUEST']._serialized_start=515
-  _globals['_WATCHJOBSTATISTICSREQUEST']._serialized_end=648
-  _globals['_WATCHJOBSTATISTICSRESPONSE']._serialized_start=651
-  _globals['_WATCHJOBSTATISTICSRESPONSE']._serialized_end=908
-  _globals['_WATCHNODESTATISTICSREQUEST']._serialized_start=911
-  _globals['_WATCHNODESTATISTICSREQUEST']._serialized_end=1045
-  _globals['_WATCHNODESTATISTICSRESPONSE']._serialized_start=1048
-  _globals['_WATCHNODESTATISTICSRESPONSE']._serialized_end=1307
-  _globals['_WATCHTASKSTATISTICSREQUEST']._serialized_start=1310
-  _globals['_WATCHTASKSTATISTICSREQUEST']._serialized_end=1461
-  _globals['_WATCHTASKSTATISTICSRESPONSE']._serialized_start=1464
-  _globals['_WATCHTASKSTATISTICSRESPONSE']._serialized_end=1723
-  _globals['_STATISTICSSERVICE']._serialized_start=1726
-  _globals['_STATISTICSSERVICE']._serialized_end=2182
+  _globals['_STATISTICSSERVICE'].methods_by_name['WatchPoolStatistics']._loaded_options = None
+  _globals['_STATISTICSSERVICE'].methods_by_name['WatchPoolStatistics']._serialized_options = b'\260\230&\001'
+  _globals['_STATISTICSSERVICE'].methods_by_name['WatchJobStatistics']._loaded_options = None
+  _globals['_STATISTICSSERVICE'].methods_by_name['WatchJobStatistics']._serialized_options = b'\260\230&\001'
+  _globals['_STATISTICSSERVICE'].methods_by_name['WatchNodeStatistics']._loaded_options = None
+  _globals['_STATISTICSSERVICE'].methods_by_name['WatchNodeStatistics']._serialized_options = b'\260\230&\001'
+  _globals['_STATISTICSSERVICE'].methods_by_name['WatchTaskStatistics']._loaded_options = None
+  _globals['_STATISTICSSERVICE'].methods_by_name['WatchTaskStatistics']._serialized_options = b'\260\230&\001'
+  _globals['_WATCHPOOLSTATISTICSREQUEST']._serialized_start=143
+  _globals['_WATCHPOOLSTATISTICSREQUEST']._serialized_end=278
+  _globals['_WATCHPOOLSTATISTICSRESPONSE']._serialized_start=281
+  _globals['_WATCHPOOLSTATISTICSRESPONSE']._serialized_end=540
+  _globals['_WATCHJOBSTATISTICSREQUEST']._serialized_start=543
+  _globals['_WATCHJOBSTATISTICSREQUEST']._serialized_end=676
+  _globals['_WATCHJOBSTATISTICSRESPONSE']._serialized_start=679
+  _globals['_WATCHJOBSTATISTICSRESPONSE']._serialized_end=936
+  _globals['_WATCHNODESTATISTICSREQUEST']._serialized_start=939
+  _globals['_WATCHNODESTATISTICSREQUEST']._serialized_end=1073
+  _globals['_WATCHNODESTATISTICSRESPONSE']._serialized_start=1076
+  _globals['_WATCHNODESTATISTICSRESPONSE']._serialized_end=1335
+  _globals['_WATCHTASKSTATISTICSREQUEST']._serialized_start=1338
+  _globals['_WATCHTASKSTATISTICSREQUEST']._serialized_end=1489
+  _globals['_WATCHTASKSTATISTICSRESPONSE']._serialized_start=1492
+  _globals['_WATCHTASKSTATISTICSRESPONSE']._serialized_end=1751
+  _globals['_STATISTICSSERVICE']._serialized_start=1754
+  _globals['_STATISTICSSERVICE']._serialized_end=2234
 # @@protoc_insertion_point(module_scope)

@@ -189,10 +189,13 @@ class GetTaskResponse(_message.Message):
     TASK_FIELD_NUMBER: _builtins.int
     ETAG_FIELD_NUMBER: _builtins.int
     NOT_MODIFIED_FIELD_NUMBER: _builtins.int
+    REDACTED_FIELD_NUMBER: _builtins.int
     etag: _builtins.str
     """The task's version, for a `Precondition`."""
     not_modified: _builtins.bool
     """The precondition found no change, so nothing else is set."""
+    redacted: _builtins.bool
+    """The caller is only a reader, and secret fields that had values were left out."""
     @_builtins.property
     def task(self) -> _task_pb2.CloudTask:
         """The task as Batch has it now."""
@@ -203,10 +206,11 @@ class GetTaskResponse(_message.Message):
         task: _task_pb2.CloudTask | None = ...,
         etag: _builtins.str = ...,
         not_modified: _builtins.bool = ...,
+        redacted: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["task", b"task"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["etag", b"etag", "not_modified", b"not_modified", "task", b"task"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["etag", b"etag", "not_modified", b"not_modified", "redacted", b"redacted", "task", b"task"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -268,8 +272,11 @@ class ListTasksResponse(_message.Message):
 
     TASKS_FIELD_NUMBER: _builtins.int
     NEXT_PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    REDACTED_FIELD_NUMBER: _builtins.int
     next_page_token: _builtins.str
     """Where the list goes on. Only an empty token ends it: a page may be short, or empty."""
+    redacted: _builtins.bool
+    """The caller is only a reader, and secret fields that had values were left out."""
     @_builtins.property
     def tasks(self) -> _containers.RepeatedCompositeFieldContainer[_task_pb2.CloudTask]:
         """One page of the list."""
@@ -279,10 +286,11 @@ class ListTasksResponse(_message.Message):
         *,
         tasks: _abc.Iterable[_task_pb2.CloudTask] | None = ...,
         next_page_token: _builtins.str = ...,
+        redacted: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["next_page_token", b"next_page_token", "tasks", b"tasks"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["next_page_token", b"next_page_token", "redacted", b"redacted", "tasks", b"tasks"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -336,8 +344,11 @@ class ListSubtasksResponse(_message.Message):
 
     SUBTASKS_FIELD_NUMBER: _builtins.int
     NEXT_PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    REDACTED_FIELD_NUMBER: _builtins.int
     next_page_token: _builtins.str
     """Where the list goes on. Only an empty token ends it: a page may be short, or empty."""
+    redacted: _builtins.bool
+    """The caller is only a reader, and secret fields that had values were left out."""
     @_builtins.property
     def subtasks(self) -> _containers.RepeatedCompositeFieldContainer[_special_task_status_pb2.SubtaskInformation]:
         """One page of the list."""
@@ -347,10 +358,11 @@ class ListSubtasksResponse(_message.Message):
         *,
         subtasks: _abc.Iterable[_special_task_status_pb2.SubtaskInformation] | None = ...,
         next_page_token: _builtins.str = ...,
+        redacted: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["next_page_token", b"next_page_token", "subtasks", b"subtasks"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["next_page_token", b"next_page_token", "redacted", b"redacted", "subtasks", b"subtasks"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

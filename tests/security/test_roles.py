@@ -1,0 +1,184 @@
+"""Every RPC, as nobody, as a reader, as a contributor and for another account."""
+
+import grpc
+import pytest
+from google.protobuf import descriptor_pb2
+from grpc import StatusCode
+from grpc_health.v1 import health_pb2, health_pb2_grpc
+from grpc_reflection.v1alpha import reflection_pb2, reflection_pb2_grpc
+from structlog.testing import capture_logs
+
+from batchgate_server.rpc.callers import token_digest
+from batchgate_server.rpc.redaction import leading_to_secrets
+from batchgate_server.settings import CallerSettings
+from tests.support.api import METHODS, account_of, failure, request_type, serve
+from tests.support.stub import refusal
+from tests.support.watcher import Watcher
+from tests.support.workload import task
+
+# Written out, and not read from the contract, so that a new RPC fails until someone has decided.
+FOR_READERS = """
+    EvaluatePoolAutoScale GetApplication GetGatewayInfo GetJob GetJobSchedule GetJobTaskCounts GetNode
+    GetNodeExtension GetNodeFileProperties GetPool GetTask GetTaskFileProperties GetUsage JobScheduleExists
+    ListApplications ListJobPreparationAndReleaseTaskStatus ListJobSchedules ListJobs ListJobsFromSchedule
+    ListNodeExtensions ListNodeFiles ListNodes ListPoolNodeCounts ListPools ListSubtasks ListSupportedImages
+    ListTaskFiles ListTasks PoolExists WaitForTasks WatchJobStatistics WatchNodeStatistics WatchPoolStatistics
+    WatchTaskStatistics
+"""
+FOR_CONTRIBUTORS = """
+    CreateJob CreateJobSchedule CreateNodeUser CreatePool CreateTask CreateTaskCollection DeallocateNode
+    DeleteJob DeleteJobSchedule DeleteNodeFile DeleteNodeUser DeletePool DeleteTask DeleteTaskFile DisableJob
+    DisableJobSchedule DisableNodeScheduling DisablePoolAutoScale DownloadNodeFile DownloadTaskFile EnableJob
+    EnableJobSchedule EnableNodeScheduling EnablePoolAutoScale GetNodeRemoteLoginSettings ReactivateTask
+    RebootNode ReimageNode RemoveNodes ReplaceJob ReplaceJobSchedule ReplaceNodeUser ReplacePoolProperties
+    ReplaceTask ResizePool StartNode StopPoolResize SubmitTasks TailTaskFile TerminateJob TerminateJobSchedule
+    TerminateTask UpdateJob UpdateJobSchedule UpdatePool UploadNodeLogs
+"""
+OPEN_TO_ALL = {"grpc.health.v1.Health", "grpc.reflection.v1alpha.ServerReflection"}
+REFUSALS = (StatusCode.UNAUTHENTICATED, StatusCode.PERMISSION_DENIED)
+
+
+def caller(name, **roles):
+    return CallerSettings(token_sha256=token_digest(f"{name}-token"), roles=roles)
+
+
+def as_(name):
+    return [("authorization", f"Bearer {name}-token")]
+
+
+@pytest.fixture
+def callers():
+    return {
+        "reader": caller("reader", a="reader"),
+        "contributor": caller("contributor", a="contributor"),
+        "elsewhere": caller("elsewhere", **{"*": "contributor", "a": "none"}),
+    }
+
+
+@pytest.fixture
+async def guarded(no_task_left_behind, stub, clock, callers):
+    accounts = {"a": account_of(stub), "b": account_of(stub)}
+    async with serve(accounts, clock, lambda: dict(callers), default_account="a") as api:
+        yield api
+
+
+async def reflected_rpcs(channel):
+    async def ask(**request):
+        call = reflection_pb2_grpc.ServerReflectionStub(channel).ServerReflectionInfo
+        return [reply async for reply in call([reflection_pb2.ServerReflectionRequest(**request)])][0]  # noqa: RUF015
+
+    services = {each.name for each in (await ask(list_services="")).list_services_response.service}
+    assert services >= OPEN_TO_ALL
+    names = set()
+    for service in services - OPEN_TO_ALL:
+        reply = await ask(file_containing_symbol=service)
+        file = descriptor_pb2.FileDescriptorProto.FromString(
+            reply.file_descriptor_response.file_descriptor_proto[0]
+        )
+        names |= {method.name for each in file.service for method in each.method}
+    return names
+
+
+async def status_of(api, name, metadata):
+    request = request_type(name)(account="a")
+    for field in request.DESCRIPTOR.fields:
+        if field.name.endswith(("_id", "_name", "_path")):
+            setattr(request, field.name, "x")
+    call = getattr(api, name)([request] if METHODS[name].client_streaming else request, metadata=metadata)
+    try:
+        await (call.read() if METHODS[name].server_streaming else call)
+    except grpc.aio.AioRpcError as error:
+        return error.code()
+    call.cancel()
+    return StatusCode.OK
+
+
+async def test_every_rpc_found_by_reflection_keeps_to_its_rule(guarded, stub, clock):
+    readers, contributors = set(FOR_READERS.split()), set(FOR_CONTRIBUTORS.split())
+    assert await reflected_rpcs(guarded.channel) == readers | contributors
+    stub.answer = refusal(403, "AccountIsDisabled")
+    for name in sorted(readers | contributors):
+        for nobody in ([], as_("stranger"), [("authorization", "Basic reader-token")]):
+            assert await status_of(guarded, name, nobody) == StatusCode.UNAUTHENTICATED, name
+        assert await status_of(guarded, name, as_("elsewhere")) == StatusCode.PERMISSION_DENIED, name
+        if name in contributors:
+            assert await status_of(guarded, name, as_("reader")) == StatusCode.PERMISSION_DENIED, name
+    assert not stub.requests
+    for name in sorted(readers | contributors):
+        for who in ("contributor", "reader") if name in readers else ("contributor",):
+            assert await status_of(guarded, name, as_(who)) not in REFUSALS, name
+
+
+async def test_health_needs_no_token(guarded):
+    reply = await health_pb2_grpc.HealthStub(guarded.channel).Check(health_pb2.HealthCheckRequest())
+    assert reply.status == reply.SERVING
+
+
+async def test_a_caller_learns_only_of_its_own_accounts(guarded):
+    assert [each.alias for each in (await guarded.GetGatewayInfo(metadata=as_("reader"))).accounts] == ["a"]
+    for alias in ("b", "no-such"):
+        error = await failure(guarded.ListPools(account=alias, metadata=as_("reader")))
+        assert error.code == StatusCode.PERMISSION_DENIED
+
+
+async def test_a_reader_gets_no_secret_and_is_told_so(guarded, stub):
+    failed = {"failureInfo": {"code": "Oops", "details": [{"name": "CommandLine", "value": "hunter2"}]}}
+    secretive = {
+        "id": "t",
+        "commandLine": "run hunter2",
+        "environmentSettings": [{"name": "PASSWORD", "value": "hunter2"}],
+        "resourceFiles": [{"httpUrl": "https://a.example/?sig=hunter2", "filePath": "f"}],
+        "containerSettings": {"containerRunOptions": "-e hunter2", "registry": {"password": "hunter2"}},
+        "executionInfo": {**failed, "containerInfo": {"error": "cannot run hunter2"}},
+    }
+    stub.answer = {"value": [secretive]}
+    seen = await guarded.ListTasks(job_id="j", metadata=as_("reader"))
+    assert (seen.redacted, "hunter2" in str(seen)) == (True, False)
+    assert (seen.tasks[0].environment_settings[0].name, seen.tasks[0].execution_info.failure_info.code) == (
+        "PASSWORD",
+        "Oops",
+    )
+    whole = await guarded.ListTasks(job_id="j", metadata=as_("contributor"))
+    assert (whole.redacted, str(whole).count("hunter2")) == (False, 7)
+
+
+def test_every_response_that_can_hold_a_secret_is_redacted_or_made_of_samples():
+    unmarked = {
+        name
+        for name in FOR_READERS.split()
+        if leading_to_secrets(METHODS[name].output_type)
+        and "redacted" not in METHODS[name].output_type.fields_by_name
+    }
+    assert unmarked == {"WaitForTasks", "WatchNodeStatistics", "WatchTaskStatistics"}
+
+
+async def test_writes_leave_audit_lines_with_no_secret(guarded):
+    with capture_logs() as lines:
+        create = {"job_id": "j", "task": task(command_line="hunter2")}
+        await guarded.CreateTask(**create, metadata=as_("contributor"))
+        await failure(guarded.CreateTask(**create, metadata=as_("reader")))
+        await failure(guarded.CreateTask(**create, metadata=as_("stranger")))
+        await guarded.GetJob(job_id="j", metadata=as_("reader"))
+    target = {"job_id": "j", "task_id": "t"}
+    assert [(line.get("caller"), line["target"], line["status"]) for line in lines if line.get("audit")] == [
+        ("contributor", target, "OK"),
+        ("reader", target, "PERMISSION_DENIED"),
+        (None, {}, "UNAUTHENTICATED"),
+    ]
+    assert not any(secret in str(lines) for secret in ("hunter2", "-token"))
+
+
+async def test_a_caller_that_is_removed_loses_its_open_streams(guarded, callers, clock):
+    leaving = Watcher(guarded.WatchPoolStatistics(metadata=as_("reader")))
+    await leaving.checkpoint()
+    del callers["reader"]
+    callers["newcomer"] = caller("newcomer", a="reader")
+    clock.advance(5)
+    assert (await failure(leaving.call)).code == StatusCode.UNAUTHENTICATED
+    await guarded.ListPools(metadata=as_("newcomer"))
+
+
+async def test_removing_the_last_caller_opens_nothing(guarded, callers, clock):
+    callers.clear()
+    clock.advance(5)
+    assert (await failure(guarded.ListPools())).code == StatusCode.UNAUTHENTICATED
