@@ -7,7 +7,7 @@ export PATH := $(CURDIR)/$(BIN):$(PATH)
 ACCOUNT := $(AZURE_BATCH_ENDPOINT)$(AZURE_BATCH_ACCOUNT)$(AZURE_BATCH_ACCESS_KEY)$(BATCHGATE_CONFIG)
 ACCOUNT := $(ACCOUNT)$(BATCHGATE_CREDENTIAL)$(findstring --config,$(ARGS))$(findstring --credential,$(ARGS))
 
-.PHONY: run test simulate bench lint format stubs lock
+.PHONY: run test simulate faults soak bench lint format stubs lock
 
 run: .venv/.runtime  ## Serve; pass flags in ARGS
 	@exec $(BIN)/batchgate serve $(if $(ACCOUNT),,--emulator) $(ARGS)
@@ -17,6 +17,12 @@ test: .venv/.dev  ## Run the tests; pass pytest's flags in ARGS
 
 simulate: .venv/.dev  ## Check the streams' guarantees over many seeded histories
 	SIMULATION_SEEDS=300 $(BIN)/pytest -n 2 tests/streams/test_simulation.py
+
+faults: .venv/.dev  ## Submit 50,000 tasks through faults and a killed gateway
+	FAULT_TEST_TASKS=50000 $(BIN)/pytest -s --timeout 0 tests/workflows/test_faults.py
+
+soak: .venv/.dev  ## Run mixed calls, streams and faults for 10 minutes, and look for leaks
+	SOAK_SECONDS=600 $(BIN)/pytest -s --timeout 0 tests/operation/test_soak.py
 
 bench: .venv/.dev  ## Run the benchmarks; pass names or --quick in ARGS
 	$(BIN)/python -m benchmarks $(ARGS)
