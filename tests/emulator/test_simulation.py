@@ -17,9 +17,11 @@ async def act(rest, chance, nodes):
     command = f"sleep {chance.randrange(20)}; exit {chance.randrange(2)}"
     size = {"targetDedicatedNodes": chance.randrange(4), "targetLowPriorityNodes": chance.randrange(2)}
     node = chance.choice(nodes)["id"] if nodes else "none"
+    chore = {"commandLine": "sleep 4"}
+    chores = chance.choice(({}, {"jobPreparationTask": chore, "jobReleaseTask": chore}))
     steps = [
         (3, "POST", "/pools", pool_body(nodes=2, taskSlotsPerNode=3, startTask={"commandLine": "sleep 1"})),
-        (3, "POST", "/jobs", job_body(job, maxParallelTasks=chance.choice((-1, 2)))),
+        (3, "POST", "/jobs", job_body(job, maxParallelTasks=chance.choice((-1, 2)), **chores)),
         (
             20,
             "POST",
@@ -29,11 +31,22 @@ async def act(rest, chance, nodes):
         (5, "DELETE", f"/jobs/{job}/tasks/{task}", None),
         (2, "POST", "/pools/pool/resize", size | {"nodeDeallocationOption": option}),
         (2, "POST", f"/pools/pool/nodes/{node}/reimage", {"nodeReimageOption": option}),
+        (1, "POST", f"/pools/pool/nodes/{node}/reboot", {"nodeRebootOption": option}),
+        (4, "POST", f"/jobs/{job}/tasks/{task}/terminate", None),
+        (6, "POST", f"/jobs/{job}/tasks/{task}/reactivate", None),
+        (
+            1,
+            "POST",
+            f"/jobs/{job}/disable",
+            {"disableTasks": chance.choice(("requeue", "terminate", "wait"))},
+        ),
+        (3, "POST", f"/jobs/{job}/enable", None),
+        (0.2, "POST", f"/jobs/{job}/terminate", None),
         (0.4, "DELETE", f"/jobs/{job}", None),
         (0.4, "DELETE", "/pools/pool", None),
     ]
     [(_, method, path, body)] = chance.choices(steps, [step[0] for step in steps])
-    assert (await rest.call(method, rest.url(path), body)).status in (200, 201, 202, 404, 409)
+    assert (await rest.call(method, rest.url(path), body)).status in (200, 201, 202, 204, 404, 409)
 
 
 async def check(rest):
@@ -41,6 +54,8 @@ async def check(rest):
     busy = Counter()
     for job in (await rest.get("/jobs")).json["value"]:
         tasks = (await rest.get(f"/jobs/{job['id']}/tasks")).json["value"]
+        for task in tasks:
+            task["state"] = task["state"].replace("preparing", "running")
         counts = (await rest.get(f"/jobs/{job['id']}/taskcounts")).json["taskCounts"]
         states = Counter(task["state"] for task in tasks)
         assert {
@@ -78,3 +93,5 @@ async def test_counts_agree_with_lists_and_no_task_waits_beside_room_for_it(rest
     emulator.advance(3600)
     await check(rest)
     assert (await rest.get("/pools", filter="allocationState eq 'resizing'")).ids == []
+    assert (await rest.get("/jobs", filter="state eq 'terminating' or state eq 'deleting'")).ids == []
+    assert (await rest.get("/pools/pool/nodes", filter="state eq 'running'")).json.get("value", []) == []
