@@ -1,10 +1,10 @@
 """A poller's view of one collection, and what changed in it since any earlier poll."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, MutableMapping
 from dataclasses import dataclass, field
 from itertools import islice
 
-from batchgate_server.watch.entries import Kind
+from batchgate_server.watch.entries import Entries, Excerpt, Kind
 
 _SPARE_TOMBSTONES = 1000
 
@@ -13,7 +13,7 @@ _SPARE_TOMBSTONES = 1000
 class Findings:
     """What one whole poll found. Keys are ids in lower case."""
 
-    updated: dict[str, bytes] = field(default_factory=dict)  # Only entries that differ from those held.
+    updated: MutableMapping[str, bytes] = field(default_factory=Entries)  # Only what differs from the held.
     removed: Collection[str] = ()
     afresh: bool = False  # What is held no longer counts: `updated` is the whole collection.
 
@@ -23,29 +23,30 @@ class Ledger:
 
     def __init__(self, kind: Kind) -> None:
         self._kind = kind
-        self.entries: dict[str, bytes] = {}
+        self.entries = Entries()
         self.version = 0  # The last poll applied.
         self.changed_at = 0  # The last poll that changed anything.
         self.horizon = 1  # The oldest cursor that `since` can serve.
         self._changes: dict[str, int] = {}  # The poll that last changed each key, oldest first.
-        self._tombstones: dict[str, bytes] = {}  # A removal entry for each key of `_changes` that is gone.
+        self._tombstones = Entries()  # A removal entry for each key of `_changes` that is gone.
         # Each key of the entries and tombstones, once. It only grows or is replaced: a walk survives a poll.
         self._arrivals: list[str] = []
 
     def apply(self, poll: int, findings: Findings) -> None:
-        afresh = findings.afresh or not self.version
+        updated, afresh = Entries.of(findings.updated), findings.afresh or not self.version
         self.version = poll
         if afresh:
-            self.entries = findings.updated
+            self.entries = updated
             self._forget()
             return
         respelt = False
-        for key, entry in findings.updated.items():
+        for key in updated:
             old = self.entries.get(key) or self._tombstones.pop(key, None)
             if old is None:
                 self._arrivals.append(key)
-            respelt = respelt or (old is not None and self._kind.id_of(old) != self._kind.id_of(entry))
-            self.entries[key] = entry
+            elif not respelt:
+                respelt = self._kind.id_of(old) != self._kind.id_of(updated[key])
+            self.entries.packed[key] = updated.packed[key]
             self._mark(key)
         for key in findings.removed:
             self._tombstones[key] = self._kind.removal(self._kind.id_of(self.entries.pop(key)))
@@ -55,7 +56,7 @@ class Ledger:
         elif findings.removed:
             self._prune()
 
-    def since(self, cursor: int, keys: Collection[str] = ()) -> list[bytes]:
+    def since(self, cursor: int, keys: Collection[str] = ()) -> Collection[bytes]:
         """The entries that bring a set from the cursor to the current version. No keys means all."""
         if cursor >= self.changed_at:
             return []
@@ -68,7 +69,8 @@ class Ledger:
                     break
                 changed.append(key)
             changed.reverse()
-        return [self.entries.get(key) or self._tombstones[key] for key in changed]
+        living, gone = self.entries.packed, self._tombstones.packed
+        return Excerpt([living.get(key) or gone[key] for key in changed])
 
     def walk(self, keys: Collection[str] = ()) -> Iterator[bytes]:
         """Every entry, each as it is when it is reached, so that a slow reader pins no copy of the set."""
@@ -82,7 +84,7 @@ class Ledger:
 
     def _forget(self) -> None:
         self.horizon = self.changed_at = self.version
-        self._changes, self._tombstones, self._arrivals = {}, {}, list(self.entries)
+        self._changes, self._tombstones, self._arrivals = {}, Entries(), list(self.entries)
 
     def _prune(self) -> None:
         """Drops the oldest history once the tombstones far outnumber the living."""
