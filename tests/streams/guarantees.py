@@ -1,0 +1,123 @@
+"""A checker for each guarantee in docs/streams.md. Each yields the ways in which a history breaks it."""
+
+from itertools import pairwise
+
+from tests.streams.history import TICK
+
+HEARTBEAT = 15
+IN_TRANSIT = 3  # Checkpoints that the transport can hold for a reader that has stalled.
+
+
+def convergent(run, history):
+    held = {}
+    for _, heard, held in history.replay():
+        for name, figures in heard.updated.items():
+            states = [state for state in run.states(history.collection, name, heard.time) if state]
+            for part, value in enumerate(figures):
+                if value is not None and all(state[part] != value for state in states):
+                    yield f"{name} was never {value}"
+        if _is_wrong(run, history, heard, held):
+            yield f"the checkpoint read at {heard.read_time} is not what Batch had"
+    last = history.share_of(run.worlds[-1][1])
+    if last is not None and held != last:
+        yield f"the set ended as {held}, not as {last}"
+
+
+def ordered(run, history):
+    reached = {}  # For each id, the earliest world that its last sample can have come from.
+    for stream in history.streams:
+        newest = stream.opened
+        for heard in stream.heard:
+            if heard.read_time is not None and heard.read_time < newest:
+                yield f"a checkpoint went back from {newest} to {heard.read_time}"
+            newest = max(newest, heard.read_time or 0, heard.failing_since or 0)
+            for name, figures in heard.updated.items():
+                worlds = _worlds_with(run, history, name, figures, heard.time)
+                if later := [index for index in worlds if index >= reached.get(name, 0)]:
+                    reached[name] = later[0]
+                elif worlds:
+                    yield f"{name} went back to an earlier state at {heard.time}"
+
+
+def no_invented_removals(run, history):
+    known = {}  # Each id stays until it is removed, or a resync's checkpoint lacks it.
+    for _, heard, held in history.replay():
+        known |= heard.updated
+        lost = (
+            known.keys() - held.keys() if heard.read_time is not None else known.keys() & set(heard.removed)
+        )
+        for name in lost:
+            worlds = _worlds_with(run, history, name, known.pop(name), heard.time)
+            if worlds and all(run.states(history.collection, name, heard.time)[worlds[0] :]):
+                yield f"{name} was removed at {heard.time}, but Batch had it all along"
+
+
+def live(run, history):
+    for stream in history.streams:
+        times = [stream.opened, *(heard.time for heard in stream.heard), min(stream.ended, run.ended)]
+        for start, end in pairwise(times):
+            if end - start > HEARTBEAT and stream.reads(start, start + HEARTBEAT):
+                yield f"nothing came from {start} to {end}"
+        for time in run.outages:
+            told = [
+                each for each in stream.heard if each.time <= time and (each.has_data or each.failing_since)
+            ]
+            if stream.reads(time, time) and not (told and told[-1].failing_since):
+                yield f"the outage at {time} was not told"
+        yield from _wrong_ending(run, history, stream)
+
+
+def isolated(_run, history):
+    for stream in history.streams:
+        checkpoints = [heard for heard in stream.heard if heard.read_time is not None]
+        for heard in checkpoints:
+            if heard.time - heard.read_time > TICK and stream.reads(heard.read_time, heard.time):
+                yield f"the poll of {heard.read_time} was held up until {heard.time}"
+        for since, until in stream.stalls:
+            if (count := sum(heard.time == until for heard in checkpoints)) > IN_TRANSIT + 1:
+                yield f"{count} checkpoints queued up in the stall from {since}"
+
+
+def resumable(run, history):
+    started, whole = set(), set()
+    for stream, heard, held in history.replay():
+        if heard.has_data and stream.opened not in started:
+            started.add(stream.opened)
+            if not (heard.resync or stream.resumable):
+                yield f"the stream of {stream.opened} had no good token, and no resync"
+        if heard.read_time is not None and stream.opened not in whole:
+            whole.add(stream.opened)
+            if stream.resumable and _is_wrong(run, history, heard, held):
+                yield f"the stream of {stream.opened} missed changes since its token"
+
+
+CHECKERS = (convergent, ordered, no_invented_removals, live, isolated, resumable)
+
+
+def violations(run):
+    return [
+        f"{checker.__name__}: {history.collection}{list(history.ids)}: {violation}"
+        for checker in CHECKERS
+        for history in run.histories
+        for violation in checker(run, history)
+    ]
+
+
+def _is_wrong(run, history, heard, held):
+    world = heard.read_time is not None and run.world_read_at(heard.read_time)
+    return bool(world) and held != history.share_of(world)
+
+
+def _worlds_with(run, history, name, figures, until):
+    states = run.states(history.collection, name, until)
+    return [index for index, state in enumerate(states) if state and state[0] == figures[0]]
+
+
+def _wrong_ending(run, history, stream):
+    before = [world for time, world in run.worlds if time < stream.opened][-1:]
+    during = [world for time, world in run.worlds if stream.opened <= time <= stream.ended]
+    missing = [world[history.collection] is None for world in before + during]
+    if stream.ending is None and missing[-1]:
+        yield "the stream outlived its job or pool"
+    elif stream.ending not in (None, "CUT") and not (stream.ending == "NOT_FOUND" and any(missing)):
+        yield f"the stream ended with {stream.ending} at {stream.ended}"
