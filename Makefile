@@ -7,13 +7,17 @@ export PATH := $(CURDIR)/$(BIN):$(PATH)
 ACCOUNT := $(AZURE_BATCH_ENDPOINT)$(AZURE_BATCH_ACCOUNT)$(AZURE_BATCH_ACCESS_KEY)$(BATCHGATE_CONFIG)
 ACCOUNT := $(ACCOUNT)$(BATCHGATE_CREDENTIAL)$(findstring --config,$(ARGS))$(findstring --credential,$(ARGS))
 
-.PHONY: run test simulate faults soak bench lint format stubs lock
+.PHONY: run test test-clients simulate faults soak bench lint format stubs lock
 
 run: .venv/.runtime  ## Serve; pass flags in ARGS
 	@exec $(BIN)/batchgate serve $(if $(ACCOUNT),,--emulator) $(ARGS)
 
 test: .venv/.dev  ## Run the tests; pass pytest's flags in ARGS
 	$(BIN)/pytest -n 2 $(ARGS)
+
+test-clients: .venv/.dev  ## Build and check the clients, then run the conformance scenario with each
+	for language in go typescript java; do $(MAKE) -C clients/$$language check || exit; done
+	$(BIN)/python -m pytest -n 2 clients/conformance $(ARGS)
 
 simulate: .venv/.dev  ## Check the streams' guarantees over many seeded histories
 	SIMULATION_SEEDS=300 $(BIN)/pytest -n 2 tests/streams/test_simulation.py
