@@ -9,9 +9,9 @@ from typing import Literal
 from .clock import Clock
 from .errors import BatchError
 from .faults import Fault, Faults, Kind
+from .model.account import Account, Application
 from .model.node import NodeState
 from .model.script import Script
-from .model.tenant import Application, Tenant
 from .rest.server import operations
 from .ticks import from_seconds
 
@@ -23,7 +23,7 @@ class Controls:
     `bytes_sent` counts the bodies of the replies in the same way.
     """
 
-    def __init__(self, model: Tenant, clock: Clock) -> None:
+    def __init__(self, model: Account, clock: Clock) -> None:
         self.requests = Counter[str]()
         self.bytes_sent = Counter[str]()
         self._model = model
@@ -162,7 +162,7 @@ class Controls:
     def revoke_token(self, token: str) -> None:
         self._tokens.discard(token.strip())
 
-    def _current(self) -> Tenant:
+    def _current(self) -> Account:
         self._clock.catch_up()
         return self._model
 

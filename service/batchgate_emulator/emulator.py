@@ -13,7 +13,7 @@ from . import remote
 from .clock import Clock
 from .controls import Controls
 from .demo import WARM_UP, start_demo
-from .model.tenant import Tenant
+from .model.account import Account
 from .rest.auth import Credentials
 from .rest.server import MAX_BODY, Server
 
@@ -47,7 +47,7 @@ class Emulator(Controls):
             key = base64.b64encode(secrets.token_bytes(32)).decode() if run_tasks else DEFAULT_KEY
         secret = _decode_key(key)
         clock = Clock(speed, WARM_UP if demo else 0)
-        super().__init__(Tenant(clock.timeline, run_tasks=run_tasks), clock)
+        super().__init__(Account(clock.timeline, run_tasks=run_tasks), clock)
         self.account = account
         self.key = key.strip()
         self._model.catch_up = clock.catch_up

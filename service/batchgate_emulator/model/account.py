@@ -1,12 +1,14 @@
 """The root of the simulation: one Batch account."""
 
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from functools import partial
 from weakref import WeakValueDictionary
 
 from ..errors import BatchError
 from ..specs.job import JobSpec
-from ..specs.pool import PoolSpec
+from ..specs.pool import ApplicationPackageReference, PoolSpec
 from ..specs.schedule import ScheduleSpec
 from . import timings
 from .index import Index, fold
@@ -16,7 +18,22 @@ from .processes import Runner
 from .schedule import Schedule
 from .scheduler import Scheduler
 from .script import Script
+from .task import TaskState
 from .timeline import Timeline, Timer
+
+
+@dataclass(frozen=True, slots=True)
+class Application:
+    id: str
+    display_name: str
+    versions: tuple[str, ...]
+
+
+@dataclass(slots=True)
+class Trouble:
+    start_task_exit_code: int = 0
+    autoscale_stalled: bool = False
+    resize_stalled: bool = False
 
 
 class Account:
@@ -27,10 +44,13 @@ class Account:
         self.run_tasks = run_tasks
         self.max_pools: int | None = None
         self.max_active_jobs: int | None = None
+        self.max_cores: dict[bool, int | None] = {True: None, False: None}  # By `dedicated`.
         self.catch_up: Callable[[], None] = lambda: None
         self.pools = Index[Pool]("pool")
         self.jobs = Index[Job]("job")
         self.schedules = Index[Schedule]("schedule")
+        self.applications = Index[Application]("application")
+        self._troubles: dict[str, Trouble] = {}
         self._runner = Runner(lambda: self.catch_up()) if run_tasks else None
         self._scripts: dict[tuple[str, str], Script] = {}
         self._schedulers = WeakValueDictionary[str, Scheduler]()
@@ -41,12 +61,13 @@ class Account:
             self._runner.close()
 
     def create_pool(self, spec: PoolSpec) -> Pool:
+        self.check_packages(spec.application_package_references or ())
         if existing := self.pools.get(spec.id):
             existing.require_active()
             raise BatchError("PoolExists", f"There is already a pool {existing.id!r}.")
         if self.max_pools is not None and sum(1 for _ in self.pools) >= self.max_pools:
             raise BatchError("PoolQuotaReached", f"The account may hold {self.max_pools} pools.")
-        pool = Pool(self.timeline, spec, self.scheduler(spec.id))
+        pool = Pool(self, spec, self.scheduler(spec.id))
         self.pools.add(pool.id, pool)
         return pool
 
@@ -95,6 +116,34 @@ class Account:
 
     def scheduler(self, pool_id: str) -> Scheduler:
         return self._schedulers.setdefault(fold(pool_id), Scheduler(self.timeline, self._runner))
+
+    def add_application(self, application: Application) -> None:
+        if self.applications.get(application.id):
+            self.applications.remove(application.id)
+        self.applications.add(application.id, application)
+
+    def check_packages(self, references: Iterable[ApplicationPackageReference]) -> None:
+        missing = {
+            reference.application_id: "There is no such application or version."
+            for reference in references
+            if not (application := self.applications.get(reference.application_id))
+            or not (reference.version in application.versions if reference.version else application.versions)
+        }
+        if missing:
+            raise BatchError("InvalidApplicationPackageReferences", "A package does not exist.", **missing)
+
+    def trouble(self, pool_id: str) -> Trouble:
+        return self._troubles.setdefault(fold(pool_id), Trouble())
+
+    def spare_cores(self, dedicated: bool) -> int:
+        if (quota := self.max_cores[dedicated]) is None:
+            return sys.maxsize
+        used = sum(pool.node_counts[dedicated].total() * pool.spec.cores_per_node for pool in self.pools)
+        return max(quota - used, 0)
+
+    def waiting_tasks(self, pool: Pool) -> int:
+        jobs = (job for job in self.jobs if fold(job.lease.pool_id) == fold(pool.id))
+        return sum(job.task_counts[TaskState.ACTIVE] for job in jobs)
 
     def _check_job_quota(self) -> None:
         """A schedule and its job count as one."""

@@ -94,7 +94,7 @@ class Autoscale:
     def _sample(self) -> None:
         self._sampling.after(from_seconds(SAMPLE_PERIOD.total_seconds()), self._sample)
         pool = self._pool
-        active, running = pool.tenant.waiting_tasks(pool), sum(len(node.running) for node in pool.nodes)
+        active, running = pool.account.waiting_tasks(pool), sum(len(node.running) for node in pool.nodes)
         values = (
             active,
             running,

@@ -28,11 +28,11 @@ from .index import Index
 from .node import Node, NodeState
 from .resource import Resource
 from .scheduler import Scheduler
-from .timeline import Timeline, Timer
+from .timeline import Timer
 from .usage import Meter, PoolUsage
 
 if TYPE_CHECKING:
-    from .tenant import Tenant, Trouble
+    from .account import Account, Trouble
 
 _MAX_COMMUNICATING = 100
 
@@ -62,9 +62,9 @@ class Pool(Resource[PoolState]):
 
     allocation_state: AllocationState
     allocation_since: int
-    tenant: Tenant  # Set by the tenant, before any of the pool's events runs.
 
-    def __init__(self, timeline: Timeline, spec: PoolSpec, scheduler: Scheduler) -> None:
+    def __init__(self, account: Account, spec: PoolSpec, scheduler: Scheduler) -> None:
+        self.account, timeline = account, account.timeline
         super().__init__(timeline, spec.id, PoolState.ACTIVE)
         self.autoscale = Autoscale(self)
         if spec.enable_auto_scale:
@@ -86,7 +86,7 @@ class Pool(Resource[PoolState]):
 
     @property
     def trouble(self) -> Trouble:
-        return self.tenant.trouble(self.id)
+        return self.account.trouble(self.id)
 
     def update(self, changes: dict[str, Any]) -> None:
         """Replace these fields of its spec. Nodes meet a new start task when they next boot."""
@@ -94,7 +94,7 @@ class Pool(Resource[PoolState]):
         if changes.keys() - PoolProperties.__struct_fields__ and any(self.nodes):
             message = "Only the start task, packages and metadata can change while a pool has nodes."
             raise BatchError("OperationInvalidForCurrentState", message)
-        self.tenant.check_packages(changes.get("application_package_references") or ())
+        self.account.check_packages(changes.get("application_package_references") or ())
         self._adopt(replace(self.spec, **changes))
         self._touch()
 
@@ -223,7 +223,7 @@ class Pool(Resource[PoolState]):
             if dedicated
             else ResizeError.AccountLowPriorityCoreQuotaReached
         )
-        limits = {quota: self.tenant.spare_cores(dedicated) // self.cores_per_node}
+        limits = {quota: self.account.spare_cores(dedicated) // self.cores_per_node}
         if self.spec.enable_inter_node_communication:
             limits[ResizeError.AllocationFailed] = (
                 _MAX_COMMUNICATING - self._staying(True) - self._staying(False)

@@ -5,12 +5,12 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from ..errors import bad_property
+from ..model.account import Account
 from ..model.job import Job
 from ..model.node import Node
 from ..model.pool import Pool
 from ..model.resource import Resource
 from ..model.task import Task
-from ..model.tenant import Tenant
 from ..specs.base import Spec, parse
 from ..specs.pool import VacateOption
 from ..ticks import SECOND, http_time
@@ -29,7 +29,7 @@ _YEAR_ONE = 62_135_596_800 * SECOND  # An ETag is a time in .NET's ticks, which 
 class Call:
     """A request that is signed and whose query parameters are known. Their names are in lower case."""
 
-    account: Tenant
+    account: Account
     method: str
     origin: str
     path: str

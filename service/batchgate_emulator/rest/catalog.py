@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from operator import attrgetter
 
+from ..model.account import Application
 from ..model.index import Index
-from ..model.tenant import Application
 from ..specs.base import Choice
 from ..specs.machine import ImageReference
 from .call import Call, Operation, Reply

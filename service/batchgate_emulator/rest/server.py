@@ -17,7 +17,7 @@ from aiohttp import web
 
 from ..errors import BatchError, bad_parameter, not_emulated
 from ..faults import Faults
-from ..model.tenant import Tenant
+from ..model.account import Account
 from ..ticks import http_time, iso_time
 from .auth import Credentials, authenticate
 from .call import VERSIONS, Call, Json, Operation, Reply
@@ -38,7 +38,7 @@ def operations() -> list[Operation]:
 
 @dataclass(frozen=True)
 class Server:
-    account: Tenant
+    account: Account
     credentials: Credentials
     faults: Faults
     requests: Counter[str]
