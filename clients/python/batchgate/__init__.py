@@ -3,5 +3,6 @@
 from batchgate._client import Client, connect
 from batchgate._errors import Error
 from batchgate._watch import Snapshot, Trouble
+from batchgate._workflows import SubmitError, WaitError
 
-__all__ = ["Client", "Error", "Snapshot", "Trouble", "connect"]
+__all__ = ["Client", "Error", "Snapshot", "SubmitError", "Trouble", "WaitError", "connect"]

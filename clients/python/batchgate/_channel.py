@@ -17,7 +17,7 @@ from batchgate._errors import translated
 
 File = str | PathLike[str]
 
-_ROUTE = "x-batchgate-route"
+ROUTE = "x-batchgate-route"
 _TARGET = re.compile(r"(\[[^\]]+\]|[\w.-]+):\d{1,5}|(dns|ipv4|ipv6|unix):\S+")
 _OPTIONS = {
     "grpc.keepalive_time_ms": 60_000,
@@ -79,7 +79,7 @@ class _Caller:
 
     def signed(self, details: aio.ClientCallDetails, route: str | None = None) -> aio.ClientCallDetails:
         metadata = aio.Metadata(*(details.metadata or ()))
-        for name, value in {"authorization": self.token and f"Bearer {self.token}", _ROUTE: route}.items():
+        for name, value in {"authorization": self.token and f"Bearer {self.token}", ROUTE: route}.items():
             if value and not metadata.get(name):
                 metadata.add(name, value)
         return aio.ClientCallDetails(
@@ -100,12 +100,14 @@ class _ServerStream(_Caller, aio.UnaryStreamClientInterceptor):
         request = self.addressed(request)
         about = next(iter(getattr(request, "jobs", ())), request)
         parent = getattr(about, "job_id", "") or getattr(about, "pool_id", "")
-        return _responses(await continuation(self.signed(details, _route(request.account, parent)), request))
+        return _responses(
+            await continuation(self.signed(details, route_of(request.account, parent)), request)
+        )
 
 
 class _TwoWayStream(_Caller, aio.StreamStreamClientInterceptor):
     async def intercept_stream_stream(self, continuation: Any, details: Any, requests: Any) -> Any:
-        details = self.signed(details, _route(self.account, ""))  # The headers leave before any request.
+        details = self.signed(details, route_of(self.account, ""))  # The headers leave before any request.
         return _responses(await continuation(details, self._each_addressed(requests)))
 
     async def _each_addressed(self, requests: Iterable[Any] | AsyncIterable[Any]) -> AsyncIterator[Any]:
@@ -117,7 +119,7 @@ class _TwoWayStream(_Caller, aio.StreamStreamClientInterceptor):
                 yield self.addressed(request)
 
 
-def _route(account: str, parent_id: str) -> str:
+def route_of(account: str, parent_id: str) -> str:
     """What a proxy hashes, so that all who share a poller reach the same replica."""
     return "/".join(quote(part.lower(), safe="") for part in (account, parent_id))
 

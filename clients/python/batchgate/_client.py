@@ -1,14 +1,16 @@
 """Connecting, and all that a connection offers."""
 
 import copy
-from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterable
+from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import asynccontextmanager
+from functools import partial
 from typing import Any, Protocol, TypeVar
 
 from grpc import aio
 
-from batchgate._channel import File, open_channel, tls_credentials
-from batchgate._watch import OnTrouble, Snapshot, watch
+from batchgate import _workflows
+from batchgate._channel import File, open_channel, route_of, tls_credentials
+from batchgate._watch import OnTrouble, Snapshot, set_poll_interval, watch
 from batchgate.v1.account_pb2 import ApplicationSummary, ImageInformation
 from batchgate.v1.account_service_pb2 import (
     ListApplicationsRequest,
@@ -51,13 +53,21 @@ from batchgate.v1.statistics_service_pb2_grpc import StatisticsServiceStub
 from batchgate.v1.task_pb2 import CloudTask
 from batchgate.v1.task_service_pb2 import ListSubtasksRequest, ListTasksRequest
 from batchgate.v1.task_service_pb2_grpc import TaskServiceStub
+from batchgate.v1.workflow_pb2 import SubmitResult, SubmitSummary, WaitProgress, WaitTarget
+from batchgate.v1.workflow_service_pb2 import (
+    TailTaskFileRequest,
+    TailTaskFileResponse,
+    WaitForTasksRequest,
+    WaitForTasksResponse,
+)
 from batchgate.v1.workflow_service_pb2_grpc import WorkflowServiceStub
 
 
 class Client:
-    """A connection to a gateway, from `connect`: a stub for each service, watches and whole lists."""
+    """A connection, from `connect`: a stub for each service, workflows, watches and whole lists."""
 
-    def __init__(self, channel: aio.Channel) -> None:
+    def __init__(self, channel: aio.Channel, account: str = "") -> None:
+        self._route = partial(route_of, account)
         self.pools = PoolServiceStub(channel)
         self.nodes = NodeServiceStub(channel)
         self.jobs = JobServiceStub(channel)
@@ -67,6 +77,76 @@ class Client:
         self.accounts = AccountServiceStub(channel)
         self.statistics = StatisticsServiceStub(channel)
         self.workflows = WorkflowServiceStub(channel)
+
+    async def submit(
+        self,
+        job_id: str,
+        tasks: Iterable[CloudTask] | AsyncIterable[CloudTask],
+        *,
+        terminate_job_when_done: bool = False,
+        on_result: Callable[[SubmitResult], object] | None = None,
+    ) -> SubmitSummary:
+        """Adds tasks to a job, taking them only as fast as Batch does. `on_result` gets each one's fate.
+
+        It returns only if the job has every task, and otherwise raises `SubmitError` once all were tried.
+        After any failure it is safe to call again with the same tasks.
+        """
+        route = self._route(job_id)
+        return await _workflows.submit(
+            self.workflows, route, job_id, tasks, terminate_job_when_done, on_result
+        )
+
+    async def wait(
+        self,
+        *job_ids: str,
+        task_ids: Iterable[str] | None = None,
+        expected_task_count: int = 0,
+        stop_on_failure: bool = False,
+        poll_interval: float | None = None,
+        on_progress: Callable[[WaitForTasksResponse], object] | None = None,
+        on_trouble: OnTrouble | None = None,
+    ) -> WaitProgress:
+        """Returns once the jobs' tasks have all succeeded. Raises `WaitError` if some failed or cannot run.
+
+        `task_ids` and `expected_task_count` apply to each job. `on_progress` gets each message, the last
+        too. It outlives outages as a watch does, so put it in `asyncio.timeout` to give it an end.
+        """
+        ids = [] if task_ids is None else list(_ids(task_ids))
+        if task_ids is not None and not ids:
+            raise ValueError("task_ids is empty; pass None to wait for all tasks")
+        jobs = [
+            WaitTarget(job_id=job, task_ids=ids, expected_task_count=expected_task_count) for job in job_ids
+        ]
+        request = WaitForTasksRequest(jobs=jobs, stop_on_failure=stop_on_failure)
+        set_poll_interval(request, poll_interval)
+        return await _workflows.wait(self.workflows, request, on_progress, on_trouble)
+
+    def tail(
+        self,
+        job_id: str,
+        task_id: str,
+        file_path: str = "stdout.txt",
+        *,
+        follow: bool = True,
+        offset: int = 0,
+        last_bytes: int = 0,
+        poll_interval: float | None = None,
+        on_trouble: OnTrouble | None = None,
+    ) -> AsyncGenerator[TailTaskFileResponse, None]:
+        """Yields a task's file in pieces, a mark if it starts again, and last the task with its result.
+
+        It outlives outages as a watch does, and goes on at the byte that it had reached.
+        """
+        request = TailTaskFileRequest(
+            job_id=job_id,
+            task_id=task_id,
+            file_path=file_path,
+            follow=follow,
+            offset=offset,
+            last_bytes=last_bytes,
+        )
+        set_poll_interval(request, poll_interval)
+        return _workflows.tail(self.workflows, request, on_trouble)
 
     def watch_pools(
         self,
@@ -202,7 +282,7 @@ async def connect(
     files = ca_file, cert_file, key_file
     credentials = tls_credentials(*files) if tls or any(file is not None for file in files) else None
     async with open_channel(address.strip(), account, token, credentials) as channel:
-        yield Client(channel)
+        yield Client(channel, account)
 
 
 class _Page(Protocol):

@@ -21,7 +21,7 @@ Sample = TypeVar("Sample", PoolSample, JobSample, NodeSample, TaskSample)
 _USUAL_HEARTBEAT = 15.0
 _SILENT_HEARTBEATS = 2
 _FIRST_BACKOFF, _LONGEST_BACKOFF = 0.25, 15.0
-_PASSING = {
+PASSING = {
     StatusCode.UNAVAILABLE,
     StatusCode.RESOURCE_EXHAUSTED,
     # A proxy that cuts a stream gives one of these.
@@ -36,7 +36,7 @@ log = logging.getLogger("batchgate")
 
 @dataclass(frozen=True)
 class Trouble:
-    """Why a watch has no fresh figures. It keeps trying."""
+    """Why a watch, a wait or a tail has no news. It keeps trying."""
 
     reason: str
     """Batch's code or the gateway's; failing that a gRPC status, `NO_HEARTBEAT` or `STREAM_ENDED`."""
@@ -102,42 +102,71 @@ class _Set(Generic[Sample]):
         return Snapshot(self._whole, read_time, frozenset(changed - removed), removed)
 
 
+class Troubles:
+    """Tells the caller of each new kind of trouble, once."""
+
+    def __init__(self, on_trouble: OnTrouble | None, subject: str) -> None:
+        self._tell = on_trouble or (lambda trouble: log.warning("%s: %r", subject, str(trouble)))
+        self._last: Trouble | None = None
+
+    def note(self, trouble: Trouble) -> Trouble | None:
+        """If it is news, the trouble, dated from the start of the outage."""
+        last = self._last
+        if last and (last.reason, last.connected) == (trouble.reason, trouble.connected):
+            return None
+        self._last = replace(trouble, since=last.since) if last else trouble
+        self._tell(self._last)
+        return self._last
+
+    def end(self) -> None:
+        self._last = None
+
+
 async def watch(
     method: Callable[[Any], Any], request: Any, poll_interval: float | None, on_trouble: OnTrouble | None
 ) -> AsyncGenerator[Snapshot[Any], None]:
-    if poll_interval is not None:
-        request.poll_interval.FromNanoseconds(round(poll_interval * 1e9))
-    latest: Snapshot[Any] | None = None
-    trouble: Trouble | None = None
-    async with aclosing(_events(method, request)) as events:
-        async for event in events:
-            if isinstance(event, Snapshot):
-                latest, trouble = event, None
-                yield latest
-            elif not trouble or (trouble.reason, trouble.connected) != (event.reason, event.connected):
-                trouble = replace(event, since=trouble.since) if trouble else event
-                if on_trouble:
-                    on_trouble(trouble)
-                else:
-                    log.warning("a watch has no fresh figures: %r", str(trouble))
-                if latest:
-                    yield Snapshot(latest.samples, latest.read_time, trouble=trouble)
-
-
-async def _events(
-    method: Callable[[Any], Any], request: Any
-) -> AsyncGenerator[Snapshot[Any] | Trouble, None]:
+    set_poll_interval(request, poll_interval)
     samples: _Set[Any] = _Set()
+    latest: Snapshot[Any] | None = None
+    troubles = Troubles(on_trouble, "a watch has no fresh figures")
+
+    def resume() -> Any:
+        request.resume_token = samples.token
+        return method(request)
+
+    events = reconnecting(
+        resume,
+        is_headway=lambda response: response.HasField("checkpoint"),
+        may_pass=lambda error: error.status in PASSING,
+    )
+    async with aclosing(events):
+        async for event in events:
+            if isinstance(event, Trouble):
+                if (trouble := troubles.note(event)) and latest:
+                    yield Snapshot(latest.samples, latest.read_time, trouble=trouble)
+            elif snapshot := samples.apply(event):
+                troubles.end()
+                yield (latest := snapshot)
+
+
+def set_poll_interval(request: Any, seconds: float | None) -> None:
+    if seconds is not None:
+        request.poll_interval.FromNanoseconds(round(seconds * 1e9))
+
+
+async def reconnecting(
+    start: Callable[[], Any], *, is_headway: Callable[[Any], bool], may_pass: Callable[[Error], bool]
+) -> AsyncGenerator[Any, None]:
+    """The responses of one call after another, and a `Trouble` for each break and each failed poll."""
     heartbeat, backoff = _USUAL_HEARTBEAT, _FIRST_BACKOFF
     while True:
-        request.resume_token = samples.token
-        call, asked_wait = method(request), 0.0
+        call, asked_wait = start(), 0.0
         try:
             while (response := await _read(call, heartbeat * _SILENT_HEARTBEATS)) is not aio.EOF:
                 heartbeat = response.heartbeat_interval.ToTimedelta().total_seconds() or heartbeat
-                if snapshot := samples.apply(response):
+                if is_headway(response):
                     backoff = _FIRST_BACKOFF
-                    yield snapshot
+                yield response
                 if response.HasField("poll_failure"):
                     failure = response.poll_failure
                     yield Trouble(failure.reason, failure.message, failure.since.ToDatetime(UTC), True)
@@ -145,7 +174,7 @@ async def _events(
         except TimeoutError:
             reason, message = "NO_HEARTBEAT", f"No message came for {heartbeat * _SILENT_HEARTBEATS:g} s."
         except Error as error:
-            if error.status not in _PASSING:
+            if not may_pass(error):
                 raise
             reason, message = error.reason or error.status.name, error.message
             asked_wait = error.retry_after or 0.0
