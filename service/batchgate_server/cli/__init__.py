@@ -4,7 +4,7 @@ from importlib import import_module
 
 import click
 
-_COMMANDS = ["serve", "emulator", "health", "token", "top"]
+_COMMANDS = ["serve", "emulator", "health", "token", "top", "submit", "wait", "tail"]
 
 
 class _Commands(click.Group):

@@ -1,0 +1,117 @@
+"""Where submit, wait and tail write: results to stdout, progress and remarks to stderr."""
+
+import json
+import os
+import signal
+import sys
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+import click
+from google.protobuf.json_format import MessageToDict
+from google.protobuf.message import Message
+from rich.console import Console, Group
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.text import Text
+
+import batchgate
+from batchgate.v1.account_service_pb2 import GetGatewayInfoRequest
+from batchgate_server.cli.remote import CommandError, Remote, printable
+
+SUCCESS, FAILED_TASKS, ERROR = 0, 1, CommandError.exit_code
+_BROKEN_PIPE = 141  # What a shell reports for a program that SIGPIPE ends.
+_FIRST_CALL_SECONDS = 20
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON lines.")
+interval_option = click.option(
+    "--interval",
+    type=click.IntRange(0, 600),
+    metavar="SECONDS",
+    help="How often you wish Batch to be polled.",
+)
+
+
+class Output:
+    """Every line passes through `printable`, so that nothing from Batch can drive a terminal."""
+
+    def __init__(self, as_json: bool) -> None:
+        self.as_json = as_json
+        self._console = Console(stderr=True)
+        self.is_live = not as_json and sys.stderr.isatty() and self._console.is_interactive
+        self._live: Live | None = None
+        self._shown: list[str] = []
+
+    def run(self, remote: Remote, main: Callable[[batchgate.Client], Awaitable[int]]) -> None:
+        """Exits with the code that `main` returns."""
+
+        async def reached(client: batchgate.Client) -> int:
+            # An outage later on is waited out. A wrong address must not be.
+            await client.accounts.GetGatewayInfo(GetGatewayInfoRequest(), timeout=_FIRST_CALL_SECONDS)
+            return await main(client)
+
+        if self.is_live:  # As Ctrl-C does, so that the terminal gets its cursor back.
+            signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
+        try:
+            raise click.exceptions.Exit(remote.run(reached))
+        finally:
+            self._clear()
+
+    def write(self, data: bytes) -> None:
+        self._clear()
+        try:
+            sys.stdout.buffer.write(data)
+            sys.stdout.buffer.flush()
+        except OSError as error:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Or the last flush fails too.
+            if isinstance(error, BrokenPipeError):
+                raise click.exceptions.Exit(_BROKEN_PIPE) from None
+            raise CommandError(f"cannot write the output: {error.strerror}") from None
+
+    def text(self, text: str) -> None:
+        self.write(text.encode(sys.stdout.encoding, "backslashreplace"))
+
+    def line(self, line: str) -> None:
+        self.text(f"{printable(line)}\n")
+
+    def json(self, value: dict[str, Any]) -> None:
+        self.text(f"{json.dumps(value)}\n")
+
+    def remark(self, line: str) -> None:
+        self._clear()
+        click.echo(printable(line), err=True)
+
+    def trouble(self, trouble: batchgate.Trouble) -> None:
+        cause = "Batch cannot be read" if trouble.connected else "The call broke"
+        self.remark(f"{cause}; still trying. {trouble}")
+
+    def progress(self, done: int, total: int, lines: list[str]) -> None:
+        """A bar and the lines, redrawn in place on a terminal. Elsewhere, the lines that are new."""
+        if self.is_live:
+            if not self._live:
+                self._live = Live(
+                    console=self._console, transient=True, redirect_stdout=False, redirect_stderr=False
+                )
+                self._live.start()
+            bar = ProgressBar(total or None, done, width=40)
+            self._live.update(Group(*(Text(printable(line)) for line in lines), bar), refresh=True)
+        elif not self.as_json:
+            for line in lines:
+                if line not in self._shown:
+                    self.remark(line)
+            self._shown = lines
+
+    def _clear(self) -> None:
+        if self._live:
+            self._live.stop()
+            self._live = None
+
+
+def as_dict(message: Message) -> dict[str, Any]:
+    """Protobuf's JSON, as grpcurl prints it, but with the counts that are zero."""
+    return MessageToDict(message, always_print_fields_with_no_presence=True)
+
+
+def counted(**counts: int) -> str:
+    """Such as "3 created, 1 already submitted", without the zeros."""
+    return ", ".join(f"{count:,} {name.replace('_', ' ')}" for name, count in counts.items() if count)

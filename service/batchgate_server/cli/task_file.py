@@ -1,0 +1,129 @@
+"""The task file of `batchgate submit`: finds its tasks, and the line of whatever is wrong."""
+
+import json
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from batchgate_server.cli.task_json import BadPropertyError, Members, Steps, folded, to_task
+
+_LARGEST_TASK = 2**20  # Batch takes no larger request.
+_PARSER = json.JSONDecoder(object_pairs_hook=Members)
+_GAP = re.compile(r"[ \t\r\n\ufeff]*")  # Files that were joined keep their byte order marks.
+_PUNCTUATION = re.compile(r"\s*[:,]?\s*")
+_SLIPS = {
+    r"//|/\*|#": "JSON has no comments",
+    r"['\u2018\u2019\u201c\u201d]": "JSON needs straight double quotes",
+    r"```": "that is a Markdown code fence",
+    r"\xa0": "that is a no-break space",
+    r"\\(?![\"\\/bfnrtu])": "a backslash must be doubled",
+    r"\s*\Z": "the file ends too soon",
+}
+
+
+class TaskFileError(Exception):
+    """What is wrong with the file, and where."""
+
+
+def read_tasks(data: bytes) -> dict[str, bytes]:
+    """Every task by its id, in the file's order. They are serialized, which takes far less memory."""
+    text = _text(data)
+    tasks: dict[str, bytes] = {}
+    places: dict[str, tuple[int, Steps]] = {}
+    for number, (start, at, value) in enumerate(_entries(text), 1):
+        try:
+            task = to_task(value)
+            if first := places.get(task.id.lower()):
+                raise BadPropertyError(("id",), f"is also that of the task on line {_line_of(text, *first)}")
+            if task.ByteSize() > _LARGEST_TASK:
+                raise BadPropertyError((), "is over Batch's limit of 1 MB")
+        except BadPropertyError as error:
+            task_id = value.find("id") if isinstance(value, Members) else None
+            named = f' ("{task_id[:64]}")' if isinstance(task_id, str) else ""
+            line = _line_of(text, start, (*at, *error.steps))
+            raise TaskFileError(f"line {line}, task {number}{named}: {error}") from None
+        tasks[task.id], places[task.id.lower()] = task.SerializeToString(), (start, at)
+    if not tasks:
+        raise TaskFileError("it holds no tasks")
+    return tasks
+
+
+def _text(data: bytes) -> str:
+    try:
+        return data.decode(json.detect_encoding(data))
+    except UnicodeDecodeError as error:
+        line = error.object[: error.start].decode(error.encoding).count("\n") + 1
+        raise TaskFileError(f"line {line}: not {error.encoding.upper()} text. Save it as UTF-8.") from None
+
+
+def _entries(text: str) -> Iterator[tuple[int, Steps, Any]]:
+    """Each task's JSON, with where its document starts and the way from there."""
+    start = _skip(_GAP, text, 0)
+    while start < len(text):
+        value, end = _parse(text, start)
+        at: Steps = ()
+        if isinstance(value, Members) and isinstance(value.find("value"), list):
+            try:
+                at, value = ("value",), _unwrapped(value)
+            except BadPropertyError as error:
+                raise TaskFileError(f"line {_line_of(text, start, error.steps)}: {error}") from None
+        if isinstance(value, list):
+            yield from ((start, (*at, index), item) for index, item in enumerate(value))
+        else:
+            yield start, at, value
+        start = _skip(_GAP, text, end)
+
+
+def _unwrapped(collection: Members) -> Any:
+    tasks = collection.find("value")
+    for key, name, value in collection.once_each(()):
+        if key != "value" and (key, value) != ("count", len(tasks)):  # Windows PowerShell adds the count.
+            raise BadPropertyError((name,), 'does not belong beside "value", the list of tasks')
+    return tasks
+
+
+def _parse(text: str, start: int) -> tuple[Any, int]:
+    try:
+        return _PARSER.raw_decode(text, start)
+    except json.JSONDecodeError as error:
+        raise TaskFileError(f"line {error.lineno}, column {error.colno}: not JSON: {_cause(error)}") from None
+    except (RecursionError, ValueError):
+        line = _line_of(text, start, ())
+        raise TaskFileError(f"line {line}: nested too deeply, or has too long a number") from None
+
+
+def _cause(error: json.JSONDecodeError) -> str:
+    before, rest = error.doc[: error.pos].rstrip(), error.doc[error.pos :]
+    if before.endswith(",") and rest.startswith(("]", "}")):
+        return "a comma follows the last item"
+    slip = next((cause for pattern, cause in _SLIPS.items() if re.match(pattern, rest)), None)
+    return slip or (error.msg[0].lower() + error.msg[1:]).removesuffix(" at").removesuffix(" starting")
+
+
+def _line_of(text: str, start: int, steps: Steps) -> int:
+    """The line that the steps lead to or, if the last are missing, the line of their object."""
+    for step in steps:
+        wanted = folded(step) if isinstance(step, str) else step
+        found = [position for key, position in _children(text, start) if key == wanted]
+        if not found:
+            break
+        start = found[-1]
+    return text.count("\n", 0, start) + 1
+
+
+def _children(text: str, start: int) -> Iterator[tuple[str | int, int]]:
+    """Where each value starts in an object or array that is known to parse."""
+    index, position = 0, _skip(_GAP, text, start + 1)
+    while text[start] in "[{" and text[position] not in "]}":
+        if text[start] == "{":
+            name, end = _PARSER.raw_decode(text, position)
+            position = _skip(_PUNCTUATION, text, end)
+            yield folded(name), position
+        else:
+            yield index, position
+        index, position = index + 1, _skip(_PUNCTUATION, text, _PARSER.raw_decode(text, position)[1])
+
+
+def _skip(pattern: re.Pattern[str], text: str, position: int) -> int:
+    match = pattern.match(text, position)
+    return match.end() if match else position
