@@ -2,7 +2,7 @@
 
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import AsyncIterator, Iterator, Mapping
 from dataclasses import dataclass, field
 
 from google.protobuf.field_mask_pb2 import FieldMask
@@ -10,13 +10,16 @@ from whenever import Instant
 
 from batchgate.v1 import task_pb2
 from batchgate.v1.sample_pb2 import TaskSample
-from batchgate.v1.task_pb2 import CloudTask, ExitConditions, TaskDependencies
+from batchgate.v1.task_pb2 import CloudTask, ExitConditions
 from batchgate.v1.task_service_pb2 import GetTaskRequest, ListTasksRequest
 from batchgate_server.watch.reader import Reader, side_by_side
-from batchgate_server.workflows.tally import Stage, Tally
+from batchgate_server.workflows.tally import Stage, Tally, never_started
 
 _NEEDS = FieldMask(paths=["depends_on", "required_slots"])
 _EXIT_CONDITIONS = FieldMask(paths=["exit_conditions"])
+_READ_SINGLY = 8  # So few are not worth listing the job's queue for.
+
+_Span = tuple[int, int]  # A range of ids, both ends included.
 
 
 @dataclass
@@ -40,6 +43,10 @@ class Queue:
         self._releases: dict[tuple[str, int], bool] = {}  # By failed task and the time of its failure.
         self._last = -1, Diagnosis()
 
+    @property
+    def has_dependencies(self) -> bool:
+        return any(task.HasField("depends_on") for task in self._needs.values())
+
     async def diagnose(self) -> Diagnosis:
         tally = self._tally
         if self._last[0] != tally.revision:
@@ -48,58 +55,46 @@ class Queue:
         return self._last[1]
 
     async def _read_needs(self) -> None:
-        if self._tally.queued_since is None:
-            return
-        since = Instant.from_timestamp(self._tally.queued_since).format_iso()
-        queued = f"state eq 'active' and creationTime ge DateTime'{since}'"
-        async for task in self._reader.each(
-            ListTasksRequest(job_id=self._job_id, filter=queued, read_mask=_NEEDS), CloudTask
-        ):
-            self._needs.pop(task.id.lower(), None)
-            if task.HasField("depends_on") or task.required_slots > 1:
+        keys = self._tally.newly_queued
+        for key in keys:
+            self._needs.pop(key, None)
+        async for task in self._read(keys):
+            if task.id.lower() in keys and (task.HasField("depends_on") or task.required_slots > 1):
                 self._needs[task.id.lower()] = task
-        self._tally.queued_since = None
+        keys.clear()
+
+    async def _read(self, created: Mapping[str, int]) -> AsyncIterator[CloudTask]:
+        if len(created) <= _READ_SINGLY:
+            for task in filter(None, await side_by_side(lambda key: self._find(key, _NEEDS), created)):
+                yield task
+            return
+        since = Instant.from_timestamp(min(created.values())).format_iso()
+        queued = f"state eq 'active' and creationTime ge DateTime'{since}'"
+        request = ListTasksRequest(job_id=self._job_id, filter=queued, read_mask=_NEEDS)
+        async for task in self._reader.each(request, CloudTask):
+            yield task
+
+    async def _find(self, task_id: str, mask: FieldMask) -> CloudTask | None:
+        request = GetTaskRequest(job_id=self._job_id, task_id=task_id, read_mask=mask)
+        return await self._reader.find(request, CloudTask, "TaskNotFound")
 
     async def _diagnose(self) -> Diagnosis:
-        tally, found = self._tally, Diagnosis()
-        graph = _Graph(tally.stages)
-        waiters: defaultdict[str, list[str]] = defaultdict(list)
-        missing: dict[str, None] = {}
-        # From the awaited tasks, up through all that they wait on.
-        pending = [key for key in self._needs if tally.awaits(key)]
-        reached = set(pending)
-        while pending:
-            task = self._needs.get(key := pending.pop())
-            if not task or tally.stages.get(key) is not Stage.ACTIVE:
-                continue
-            if task.required_slots > 1:
-                found.slots[task.id] = task.required_slots
-            missing |= dict.fromkeys(graph.missing(task.depends_on))
-            for parent in graph.unmet(task.depends_on):
-                waiters[parent].append(key)
-                if parent not in reached:
-                    reached.add(parent)
-                    pending.append(parent)
-
-        failed = [tally.failures[key] for key in waiters if key in tally.failures]
+        tally = self._tally
+        self._needs = {
+            key: task for key, task in self._needs.items() if tally.stages.get(key) is Stage.ACTIVE
+        }
+        if not self._needs:
+            return Diagnosis()
+        graph = _Graph(tally.stages, self._needs, list(filter(tally.awaits, self._needs)))
+        failed = [task for key, task in tally.failures.items() if key in graph.waiters]
         releases = await side_by_side(self._releases_dependants, failed)
-        found.failed_ids = sorted(
-            sample.id for sample, free in zip(failed, releases, strict=True) if not free
-        )
-        found.missing_ids = list(missing)
-        # And down again from the failures.
-        pending = [each.lower() for each in found.failed_ids]
-        while pending:
-            newly = [key for key in waiters[pending.pop()] if key not in found.blocked]
-            found.blocked.update(newly)
-            pending += newly
-        return found
+        failed_ids = sorted(task.id for task, free in zip(failed, releases, strict=True) if not free)
+        return Diagnosis(graph.below(failed_ids), failed_ids, list(graph.missing), graph.slots)
 
     async def _releases_dependants(self, failed: TaskSample) -> bool:
         key = failed.id, failed.state_transition_time.ToNanoseconds()
         if key not in self._releases:
-            request = GetTaskRequest(job_id=self._job_id, task_id=failed.id, read_mask=_EXIT_CONDITIONS)
-            task = await self._reader.find(request, CloudTask, "TaskNotFound")
+            task = await self._find(failed.id, _EXIT_CONDITIONS)
             # One that was just deleted blocks nothing for good: it can be added again.
             self._releases[key] = not task or _releases(task.exit_conditions, failed.execution_info)
         return self._releases[key]
@@ -117,38 +112,62 @@ def _releases(conditions: ExitConditions, run: task_pb2.TaskExecutionInformation
         ]
     if run.failure_info.code.startswith("FileUpload") and conditions.HasField("file_upload_error"):
         rules.append(conditions.file_upload_error)
-    elif not run.HasField("exit_code") and conditions.HasField("pre_processing_error"):
+    elif never_started(run) and conditions.HasField("pre_processing_error"):
         rules.append(conditions.pre_processing_error)
     return (rules or [conditions.default])[0].dependency_action == task_pb2.DEPENDENCY_ACTION_SATISFY
 
 
 class _Graph:
-    """Resolves dependencies to tasks. A range costs its unfinished members, not its width."""
+    """All that some queued tasks wait on, directly or not.
 
-    def __init__(self, stages: Mapping[str, Stage]) -> None:
+    A range is a vertex of its own, so that it costs its unfinished members once, however many tasks share it.
+    """
+
+    def __init__(self, stages: Mapping[str, Stage], needs: Mapping[str, CloudTask], roots: list[str]) -> None:
         self._stages = stages
+        self._needs = needs
         numbered = sorted((int(key), key) for key in stages if key.isdecimal())  # "007" is in 5 to 9.
         self._numbers = sorted({number for number, _ in numbered})
         self._unmet = [pair for pair in numbered if stages[pair[1]] is not Stage.SUCCEEDED]
+        self.waiters: defaultdict[str | _Span, list[str | _Span]] = defaultdict(list)
+        self.missing: dict[str, None] = {}  # Of a range, only the first number that is missing.
+        self.slots: dict[str, int] = {}
+        pending: list[str | _Span] = list(roots)
+        reached = set(pending)
+        while pending:
+            vertex = pending.pop()
+            for parent in self._visit_task(vertex) if isinstance(vertex, str) else self._visit_span(*vertex):
+                self.waiters[parent].append(vertex)
+                if parent not in reached:
+                    reached.add(parent)
+                    pending.append(parent)
 
-    def unmet(self, needs: TaskDependencies) -> Iterator[str]:
-        for key in map(str.lower, needs.task_ids):
-            if self._stages.get(key, Stage.SUCCEEDED) is not Stage.SUCCEEDED:
-                yield key
-        for span in needs.task_id_ranges:
-            first, end = (bisect_left(self._unmet, (number, "")) for number in (span.start, span.end + 1))
-            yield from (key for _, key in self._unmet[first:end])
+    def below(self, ids: list[str]) -> set[str]:
+        """The tasks that wait on any of these."""
+        pending: list[str | _Span] = [each.lower() for each in ids]
+        found: set[str | _Span] = set()
+        while pending:
+            newly = set(self.waiters[pending.pop()]) - found
+            found |= newly
+            pending += newly
+        return {vertex for vertex in found if isinstance(vertex, str)}
 
-    def missing(self, needs: TaskDependencies) -> Iterator[str]:
-        """Of a range, only the first number that is missing."""
-        yield from (each for each in needs.task_ids if each.lower() not in self._stages)
-        for span in needs.task_id_ranges:
-            first, end = bisect_left(self._numbers, span.start), bisect_right(self._numbers, span.end)
-            if end - first <= span.end - span.start:
-                present = self._numbers[first:end]
-                yield str(
-                    next(
-                        (n for n, has in enumerate(present, span.start) if n != has),
-                        span.start + len(present),
-                    )
-                )
+    def _visit_task(self, key: str) -> Iterator[str | _Span]:
+        if not (task := self._needs.get(key)):
+            return
+        if task.required_slots > 1:
+            self.slots[task.id] = task.required_slots
+        for parent in task.depends_on.task_ids:
+            if (stage := self._stages.get(parent.lower())) is None:
+                self.missing[parent] = None
+            elif stage is not Stage.SUCCEEDED:
+                yield parent.lower()
+        yield from ((span.start, span.end) for span in task.depends_on.task_id_ranges)
+
+    def _visit_span(self, start: int, end: int) -> Iterator[str]:
+        present = self._numbers[bisect_left(self._numbers, start) : bisect_right(self._numbers, end)]
+        if len(present) <= end - start:
+            gaps = (number for number, has in enumerate(present, start) if number != has)
+            self.missing[str(next(gaps, start + len(present)))] = None
+        first, last = (bisect_left(self._unmet, (number, "")) for number in (start, end + 1))
+        return (key for _, key in self._unmet[first:last])

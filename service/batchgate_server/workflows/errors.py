@@ -1,4 +1,6 @@
-"""Why a workflow ends, other than by Batch's word."""
+"""Why a workflow ends."""
+
+from batchgate_server.batch.errors import RefusedError
 
 
 class GoneError(Exception):
@@ -7,3 +9,8 @@ class GoneError(Exception):
     def __init__(self, reason: str, message: str) -> None:
         super().__init__(message)
         self.reason = reason
+
+
+def is_final(error: Exception) -> bool:
+    """Whether Batch would only refuse the same request again."""
+    return isinstance(error, RefusedError) and not (error.transient or error.throttled)

@@ -6,7 +6,6 @@ from google.protobuf.field_mask_pb2 import FieldMask
 
 from batchgate.v1 import job_pb2, workflow_pb2
 from batchgate.v1.job_pb2 import CloudJob
-from batchgate.v1.job_service_pb2 import GetJobRequest
 from batchgate.v1.sample_pb2 import TaskSample
 from batchgate.v1.task_service_pb2 import ListTasksRequest
 from batchgate.v1.workflow_pb2 import Obstacle, TaskTally, WaitOutcome, WaitTarget
@@ -23,7 +22,6 @@ from batchgate_server.workflows.failures import Failed
 from batchgate_server.workflows.polls import Follower
 from batchgate_server.workflows.tally import Stage, Tally
 
-_JOB = FieldMask(paths=["creation_time", "uses_task_dependencies"])
 _ID = FieldMask(paths=["id"])
 
 
@@ -43,31 +41,32 @@ class JobWait:
 
     async def run(self, interval: float | None, stirred: Callable[[], object]) -> None:
         """Returns once there is an outcome."""
-        job_id, followed = self._target.job_id, tuple(self._named)
-        # To explain a named task that waits on others, those must be followed too.
-        if (
-            followed
-            and (
-                await self._reader.get(GetJobRequest(job_id=job_id, read_mask=_JOB), CloudJob)
-            ).uses_task_dependencies
-        ):
-            followed = ()
-        self._tally = Tally(self._named, followed)
-        queue = Queue(self._reader, job_id, self._tally)
-        with self._watches.tasks(self._account, job_id, interval, followed) as poller:
+        if self._named:
+            await self._follow(tuple(self._named), interval, stirred)
+        if self.outcome is None:
+            await self._follow((), interval, stirred)
+        self.follower = None
+
+    async def _follow(
+        self, keys: tuple[str, ...], interval: float | None, stirred: Callable[[], object]
+    ) -> None:
+        """Given keys, it also returns when one of them waits on other tasks: those must be followed too."""
+        tally = Tally(self._named, keys)
+        queue = Queue(self._reader, self._target.job_id, tally)
+        with self._watches.tasks(self._account, self._target.job_id, interval, keys) as poller:
             self.follower = follower = Follower(poller)
-            while self.outcome is None:
+            while self.outcome is None and not (keys and queue.has_dependencies):
                 if await follower.step():
                     assert isinstance(poller.source, TaskSource)
                     self._note_job(poller.source.job)
-                    self._tally.catch_up(poller.ledger)
+                    tally.catch_up(poller.ledger)
+                    self._tally = tally
                     try:
-                        await self._judge(queue)
+                        await self._judge(queue, sees_all=not keys)
                         follower.note(None)
                     except (BatchError, MalformedJsonError) as error:
                         follower.note(error)
                 stirred()
-        self.follower = None
 
     def obstacles(self, pools: Mapping[str, bytes] | None) -> Iterator[Obstacle]:
         """`pools` are the pool poller's entries, if it has any yet."""
@@ -95,7 +94,7 @@ class JobWait:
             raise GoneError("JOB_REPLACED", f"Job {job.id} was deleted, and another has taken its id.")
         self._job = job
 
-    async def _judge(self, queue: Queue) -> None:
+    async def _judge(self, queue: Queue, *, sees_all: bool) -> None:
         tally, ended = self._tally, self._job.state == job_pb2.JOB_STATE_COMPLETED
         present = tally.counts.total()
         counts = TaskTally(
@@ -106,6 +105,9 @@ class JobWait:
             self._diagnosis = await queue.diagnose() if counts.active and not counts.running else Diagnosis()
         finally:
             self.counts = counts
+        if not sees_all and queue.has_dependencies:
+            self._diagnosis = Diagnosis()
+            return
         if counts.running or not (ended or (present and not counts.missing)):
             return
         left = set(tally.keys_at(Stage.ACTIVE))

@@ -22,12 +22,12 @@ class Follower:
     def has_data(self) -> bool:
         return self.poller.ledger.version >= self._first_poll
 
-    async def step(self, until: float | None = None) -> bool:
-        """Waits for a poll to end, or for the deadline. True if the ledger is from a new poll."""
+    async def step(self) -> bool:
+        """Waits for a poll to end, or for a while. True if the ledger is from a new poll."""
         poller = self.poller
         poller.check(self._first_poll)
         if poller.ledger.version <= self._seen:
-            await poller.wait(until or poller.clock.monotonic() + QUIET_SECONDS, any_poll=True)
+            await poller.wait(poller.clock.monotonic() + QUIET_SECONDS, any_poll=True)
             poller.check(self._first_poll)
         is_new = poller.ledger.version > self._seen
         self._seen = max(self._seen, poller.ledger.version)

@@ -1,6 +1,7 @@
 """Gets one chunk of tasks into a job, and finds out the truth about each whatever goes wrong."""
 
 import random
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import msgspec
@@ -22,10 +23,12 @@ from batchgate_server.batch.routes import request_for
 from batchgate_server.clock import Clock
 from batchgate_server.codec import Decoder, InvalidFieldError, MalformedJsonError, encode
 from batchgate_server.watch.reader import Reader, side_by_side
+from batchgate_server.workflows.errors import is_final
 from batchgate_server.workflows.sameness import first_difference
 
 ATTEMPTS = 8
 _PATIENCE = 120.0  # For one request, with its wait for the account's budget.
+_ENDED = (job_pb2.JOB_STATE_TERMINATING, job_pb2.JOB_STATE_COMPLETED)
 
 
 @dataclass(slots=True)
@@ -83,13 +86,11 @@ class Store:
                 await self._account.send(request_for(patch), self._clock.monotonic() + _PATIENCE)
                 return
             except BatchError as error:
-                if (
-                    isinstance(error, RefusedError) and error.status == 409
-                ):  # An earlier run has ended the job.
-                    job = await self._read_job()
-                    if job.on_all_tasks_complete == terminate or job.state == job_pb2.JOB_STATE_COMPLETED:
+                if isinstance(error, RefusedError) and error.status == 409:
+                    job = await self._read_job()  # An earlier run may have ended it.
+                    if job.on_all_tasks_complete == terminate or job.state in _ENDED:
                         return
-                if attempt == ATTEMPTS or _is_final(error):
+                if attempt == ATTEMPTS or is_final(error):
                     raise
             await self._back_off(attempt)
 
@@ -119,35 +120,35 @@ class Store:
     async def _after_failure(self, items: list[Item], error: BatchError) -> tuple[list[Item], list[Item]]:
         status = error.status if isinstance(error, RefusedError) else None
         if status in (400, 413) and len(items) > 1:  # Too large together, or one bad task has sunk them all.
-            first, second = [
-                await self._send(half) for half in (items[: len(items) // 2], items[len(items) // 2 :])
-            ]
+            middle = len(items) // 2
+            first, second = await self._send(items[:middle]), await self._send(items[middle:])
             return first[0] + second[0], first[1] + second[1]
-        if _is_final(error) and status not in (400, 409, 413):
+        if isinstance(error, NoTokenError) or (is_final(error) and status not in (400, 409, 413)):
             raise error
         body = error_body(
             error.reason, str(error), error.details if isinstance(error, RefusedError) else None
         )
         for item in items:
             item.error = body
-        return [], items if _is_final(error) else []
+        return [], items if is_final(error) else []
 
     async def _judge_refusal(self, item: Item) -> SubmitResult | None:
         """A completed job refuses a task that it has, too. None means that it is worth another attempt."""
         try:
             found = await self._read_back(item)
-        except (BatchError, MalformedJsonError):
+        except (BatchError, MalformedJsonError) as error:
+            if is_final(error):  # So the refusal was not about this task.
+                raise
             return None
         if found or (item.error and item.error.code == "TaskExists"):  # If absent, it has just been deleted.
             return found
         return item.result(workflow_pb2.SUBMIT_OUTCOME_REJECTED, item.error)
 
     async def _last_look(self, item: Item) -> SubmitResult:
-        try:
-            found = await self._read_back(item)
-        except (BatchError, MalformedJsonError):
-            found = None
-        return found or item.result(workflow_pb2.SUBMIT_OUTCOME_UNKNOWN, item.error)
+        with suppress(BatchError, MalformedJsonError):
+            if found := await self._read_back(item):
+                return found
+        return item.result(workflow_pb2.SUBMIT_OUTCOME_UNKNOWN, item.error)
 
     async def _read_back(self, item: Item) -> SubmitResult | None:
         request = GetTaskRequest(job_id=self._job_id, task_id=item.id)
@@ -169,10 +170,3 @@ class Store:
 
     async def _back_off(self, attempt: int) -> None:
         await self._clock.sleep(random.uniform(0.5, 1) * min(0.1 * 2**attempt, 5))
-
-
-def _is_final(error: BatchError) -> bool:
-    """Whether the same request would only fail in the same way."""
-    if isinstance(error, RefusedError):
-        return not (error.transient or error.throttled)
-    return isinstance(error, NoTokenError)

@@ -27,6 +27,8 @@ class _Backlog:
     def __init__(self) -> None:
         self._items: deque[Item] = deque()
         self._bytes = 0
+        # A repeated id waits its turn: Batch answers by id, and the first in the input must win.
+        self._under_way: set[str] = set()
         self._closed = False
         self._has_room, self._has_news = asyncio.Event(), asyncio.Event()
 
@@ -43,21 +45,29 @@ class _Backlog:
         self._has_news.set()
 
     async def take(self) -> list[Item]:
-        """The next chunk, or none at the end. Batch answers by id, so no id is in a chunk twice."""
-        while not self._items and not self._closed:
+        """The next chunk, or none at the end."""
+        while not (chunk := self._cut()) and (self._items or not self._closed):
             self._has_news.clear()
             await self._has_news.wait()
-        chunk: dict[str, Item] = {}
+        self._has_room.set()
+        return chunk
+
+    def settle(self, chunk: list[Item]) -> None:
+        self._under_way.difference_update(item.id.lower() for item in chunk)
+        self._has_news.set()
+
+    def _cut(self) -> list[Item]:
+        chunk: list[Item] = []
         size = 0
         while self._items and len(chunk) < CHUNK_TASKS:
             item = self._items[0]
-            if chunk and (size + len(item.json) > CHUNK_BYTES or item.id.lower() in chunk):
+            if item.id.lower() in self._under_way or (chunk and size + len(item.json) > CHUNK_BYTES):
                 break
-            chunk[item.id.lower()] = self._items.popleft()
+            self._under_way.add(item.id.lower())
+            chunk.append(self._items.popleft())
             size += len(item.json)
         self._bytes -= size
-        self._has_room.set()
-        return list(chunk.values())
+        return chunk
 
 
 class Submission:
@@ -119,6 +129,7 @@ class Submission:
     async def _send(self) -> None:
         while chunk := await self._backlog.take():
             await self._report(await self._store.store(chunk))
+            self._backlog.settle(chunk)
 
     async def _report(self, results: list[SubmitResult]) -> None:
         await self._results.put(results)

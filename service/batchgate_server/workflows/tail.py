@@ -1,36 +1,44 @@
 """TailTaskFile: asks for the file's size after each look at the task, and then for the bytes that are new."""
 
+import asyncio
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from dataclasses import replace
+from typing import Any
 
-from google.protobuf.timestamp_pb2 import Timestamp
+from aiohttp import ClientResponse
+from google.protobuf.duration_pb2 import Duration
 
 from batchgate.v1 import task_pb2
 from batchgate.v1.file_pb2 import NodeFile
 from batchgate.v1.file_service_pb2 import DownloadTaskFileRequest, GetTaskFilePropertiesRequest
 from batchgate.v1.node_pb2 import ComputeNode
 from batchgate.v1.node_service_pb2 import GetNodeRequest
-from batchgate.v1.sample_pb2 import TaskSample
+from batchgate.v1.sample_pb2 import PollFailure, TaskSample
 from batchgate.v1.task_service_pb2 import GetTaskRequest
 from batchgate.v1.workflow_service_pb2 import TailTaskFileRequest, TailTaskFileResponse
 from batchgate_server.batch.account import Account
 from batchgate_server.batch.errors import BatchError, RefusedError
 from batchgate_server.batch.files import chunks, read_file_headers
+from batchgate_server.batch.http import Request
 from batchgate_server.batch.routes import request_for
-from batchgate_server.clock import Clock
+from batchgate_server.clock import Clock, new_alarm, ring
 from batchgate_server.codec import InvalidFieldError, MalformedJsonError
 from batchgate_server.watch.details import make_safe
 from batchgate_server.watch.subscription import HEARTBEAT_SECONDS
 from batchgate_server.watch.survey import mask_for
 from batchgate_server.watch.tasks import TASKS
 from batchgate_server.watch.watches import Watches
-from batchgate_server.workflows.errors import GoneError
+from batchgate_server.workflows.errors import GoneError, is_final
 from batchgate_server.workflows.polls import QUIET_SECONDS, Follower
+from batchgate_server.workflows.tally import never_started
 
 DEFAULT_INTERVAL = 2.0
 _PATIENCE = 60.0
 _SAMPLE = mask_for(TaskSample, task_pb2.CloudTask)
+_HAS_FILES = (task_pb2.TASK_STATE_RUNNING, task_pb2.TASK_STATE_COMPLETED)
+
+Responses = AsyncGenerator[TailTaskFileResponse, None]
 
 
 class Tail:
@@ -47,88 +55,132 @@ class Tail:
         self._download = DownloadTaskFileRequest(job_id=job_id, task_id=task_id, file_path=path)
         self._offset = request.offset
         self._last_bytes = request.last_bytes  # Applies only to what the file holds at the first look.
-        self._run: Timestamp | None = None  # The start of the run that the offset belongs to.
+        self._run = 0  # The start of the run that the offset belongs to, in nanoseconds.
+        self._failure: PollFailure | None = None  # As last told.
 
-    async def run(self, interval: float | None) -> AsyncGenerator[TailTaskFileResponse, None]:
-        request = self._request
-        get = GetTaskRequest(job_id=request.job_id, task_id=request.task_id, read_mask=_SAMPLE)
-        task = await self._reader.get(get, TaskSample)
-        make_safe(task.execution_info)
-        if request.follow and task.state != task_pb2.TASK_STATE_COMPLETED:
-            steps = self._follow(task, DEFAULT_INTERVAL if interval is None else interval)
+    async def run(self, interval: float | None) -> Responses:
+        """Heartbeats go out beside the reads, any of which can be held up for longer."""
+        async with aclosing(self._steps(DEFAULT_INTERVAL if interval is None else interval)) as steps:
+            coming = asyncio.ensure_future(anext(steps, None))
+            try:
+                while True:
+                    if not await self._is_done_soon(coming):
+                        yield self._response(poll_failure=self._failure)
+                    elif response := coming.result():
+                        yield response
+                        coming = asyncio.ensure_future(anext(steps, None))
+                    else:
+                        return
+            finally:
+                coming.cancel()
+                await asyncio.gather(coming, return_exceptions=True)
+
+    async def _is_done_soon(self, work: asyncio.Future[Any]) -> bool:
+        alarm = new_alarm()
+
+        def wake(_: object) -> None:
+            ring(alarm)
+
+        work.add_done_callback(wake)
+        await self._clock.wait(alarm, self._clock.monotonic() + QUIET_SECONDS)
+        work.remove_done_callback(wake)
+        return work.done()
+
+    def _response(self, **fields: Any) -> TailTaskFileResponse:
+        return TailTaskFileResponse(
+            offset=self._offset, heartbeat_interval=Duration(seconds=HEARTBEAT_SECONDS), **fields
+        )
+
+    async def _steps(self, interval: float) -> Responses:
+        task = await self._get_task()
+        if self._request.follow and task.state != task_pb2.TASK_STATE_COMPLETED:
+            steps = self._follow(task, interval)
         else:
             steps = self._read(task, is_last=True)
         async with aclosing(steps):
             async for response in steps:
-                response.heartbeat_interval.seconds = HEARTBEAT_SECONDS
                 yield response
 
-    async def _follow(self, first: TaskSample, interval: float) -> AsyncGenerator[TailTaskFileResponse, None]:
-        key, clock, task = first.id.lower(), self._clock, first
+    async def _get_task(self) -> TaskSample:
+        get = GetTaskRequest(job_id=self._request.job_id, task_id=self._request.task_id, read_mask=_SAMPLE)
+        task = await self._reader.get(get, TaskSample)
+        make_safe(task.execution_info)
+        return task
+
+    async def _follow(self, first: TaskSample, interval: float) -> Responses:
+        key, task = first.id.lower(), first
         with self._watches.tasks(self._account, self._request.job_id, interval, (key,)) as poller:
             follower, is_new = Follower(poller), True
-            told, heartbeat_at = None, clock.monotonic() + QUIET_SECONDS
             while True:
                 if is_new:
                     is_last = task.state == task_pb2.TASK_STATE_COMPLETED
                     try:
                         async with aclosing(self._read(task, is_last=is_last)) as pieces:
                             async for response in pieces:
-                                heartbeat_at = clock.monotonic() + QUIET_SECONDS
+                                self._failure = None
                                 yield response
                         if is_last:
                             return
                         follower.note(None)
                     except (BatchError, MalformedJsonError) as error:
-                        if _is_refusal(error):
+                        if is_final(error):
                             raise
                         follower.note(error)
-                if (failure := follower.failure()) != told or clock.monotonic() >= heartbeat_at:
-                    told, heartbeat_at = failure, clock.monotonic() + QUIET_SECONDS
-                    yield TailTaskFileResponse(offset=self._offset, poll_failure=failure)
-                if is_new := await follower.step(heartbeat_at):
+                if (failure := follower.failure()) != self._failure:
+                    self._failure = failure
+                    yield self._response(poll_failure=failure)
+                if is_new := await follower.step():
                     entry = poller.ledger.entries.get(key)
                     if not entry or (task := TASKS.sample(entry)).creation_time != first.creation_time:
                         raise GoneError("TASK_DELETED", f"Task {first.id} was deleted.")
 
-    async def _read(self, task: TaskSample, *, is_last: bool) -> AsyncGenerator[TailTaskFileResponse, None]:
+    async def _read(self, task: TaskSample, *, is_last: bool) -> Responses:
         """The task is from before the file is looked at, so a completed one's file is whole."""
-        run = task.execution_info
-        has_file = run.HasField("start_time") and task.state != task_pb2.TASK_STATE_ACTIVE
-        size = await self._size(task) if has_file else None
-        if size is not None:
-            if self._last_bytes:
-                self._offset = max(0, size - self._last_bytes)
-            if self._offset and (size < self._offset or (self._run and self._run != run.start_time)):
-                self._offset = 0
-                yield TailTaskFileResponse(restarted=True)
-            self._run = run.start_time
+        has_files = task.state in _HAS_FILES and task.execution_info.HasField("start_time")
+        size = await self._size(task, is_last=is_last) if has_files else None
+        if size is not None and await self._place(task, size):
+            yield self._response(restarted=True)
         self._last_bytes = 0
         if size and size > self._offset:
             self._download.offset, self._download.length = self._offset, size - self._offset
             try:
-                reply = await self._account.open(
-                    request_for(self._download), self._clock.monotonic() + _PATIENCE
-                )
+                reply = await self._open(request_for(self._download))
             except RefusedError as error:
-                if is_last or error.status not in (404, 409, 416):  # Or the run has just been cut short.
+                if error.status not in (404, 409, 416):
                     raise
-                return
+                if not is_last:  # The run has just been cut short, and the next poll will show how.
+                    return
+                await self._check_node(task)
+                raise
             async with reply, aclosing(chunks(reply)) as body:
                 async for chunk in body:
+                    response = self._response(data=chunk)
                     self._offset += len(chunk)
-                    yield TailTaskFileResponse(data=chunk, offset=self._offset - len(chunk))
+                    yield response
         if is_last:
-            yield TailTaskFileResponse(offset=self._offset, task=task)
+            yield self._response(task=task)
 
-    async def _size(self, task: TaskSample) -> int | None:
+    async def _place(self, task: TaskSample, size: int) -> bool:
+        """Sets where to read from. True if the file has started again."""
+        if self._last_bytes:
+            self._offset = max(0, size - self._last_bytes)
+        if shrank := size < self._offset:  # A new run that the poll missed must not count a second time.
+            task = await self._get_task()
+        run = task.execution_info.start_time.ToNanoseconds()
+        restarted = self._offset > 0 and (shrank or 0 < self._run < run)
+        self._run = max(self._run, run)
+        if restarted:
+            self._offset = 0
+        return restarted
+
+    async def _size(self, task: TaskSample, *, is_last: bool) -> int | None:
         """None if there is no file, and that is no surprise."""
         try:
             reply = await self._account.poll(self._head)
         except RefusedError as error:
             if error.status not in (404, 409):
                 raise
-            if task.state == task_pb2.TASK_STATE_COMPLETED:
+            if is_last:
                 await self._explain_absence(task)
             return None
         read_file_headers(reply, self._download.file_path, file := NodeFile())
@@ -138,18 +190,18 @@ class Tail:
 
     async def _explain_absence(self, task: TaskSample) -> None:
         """A HEAD's refusal gives no reason. Raises one, unless the task's command never ran."""
-        place = task.node_info
-        if place.node_id:
+        await self._check_node(task)
+        if not (task.state == task_pb2.TASK_STATE_COMPLETED and never_started(task.execution_info)):
+            (await self._open(replace(self._head, method="GET"))).release()
+            raise BatchError(
+                "FILE_CHANGED", "The file appeared while it was being read.", maybe_applied=False
+            )
+
+    async def _check_node(self, task: TaskSample) -> None:
+        if (place := task.node_info).node_id:
             get = GetNodeRequest(pool_id=place.pool_id, node_id=place.node_id)
             if not await self._reader.find(get, ComputeNode, "NodeNotFound", "PoolNotFound"):
                 raise GoneError("NODE_GONE", f"The task's files went with node {place.node_id}.")
-        if task.execution_info.HasField("exit_code"):
-            request = replace(self._head, method="GET")
-            (await self._account.open(request, self._clock.monotonic() + _PATIENCE)).release()
-            raise BatchError(
-                "FILE_CHANGED", "The file came back while it was being read.", maybe_applied=False
-            )
 
-
-def _is_refusal(error: Exception) -> bool:
-    return isinstance(error, RefusedError) and not (error.transient or error.throttled)
+    async def _open(self, request: Request) -> ClientResponse:
+        return await self._account.open(request, self._clock.monotonic() + _PATIENCE)

@@ -29,6 +29,11 @@ def stage_of(sample: TaskSample) -> Stage:
     return Stage.ACTIVE
 
 
+def never_started(run: task_pb2.TaskExecutionInformation) -> bool:
+    """Whether a completed task failed to start its command. A killed one has no exit code either."""
+    return not run.HasField("exit_code") and run.failure_info.code != "TaskEnded"
+
+
 class Tally:
     """`stages` covers the followed keys; `counts` only the awaited ones. No keys means all."""
 
@@ -40,7 +45,7 @@ class Tally:
         self.stages: dict[str, Stage] = {}
         self.counts: Counter[Stage] = Counter()
         self.failures: dict[str, TaskSample] = {}
-        self.queued_since: int | None = None  # The oldest creation among tasks seen to join the queue.
+        self.newly_queued: dict[str, int] = {}  # With their creation times, until `Queue` has read them.
 
     def awaits(self, key: str) -> bool:
         return not self._awaited or key in self._awaited
@@ -50,7 +55,7 @@ class Tally:
 
     def catch_up(self, ledger: Ledger) -> None:
         if self._cursor < ledger.horizon:
-            self.stages, self.counts, self.failures = {}, Counter(), {}
+            self.stages, self.counts, self.failures, self.newly_queued = {}, Counter(), {}, {}
             self.revision += 1
             entries = ledger.walk(self._followed)
         else:
@@ -66,13 +71,13 @@ class Tally:
     def _move(self, key: str, sample: TaskSample | None) -> None:
         old, new = self.stages.pop(key, None), None if sample is None else stage_of(sample)
         self.failures.pop(key, None)
+        self.newly_queued.pop(key, None)
         if sample and new:
             self.stages[key] = new
             if new is Stage.FAILED:
                 self.failures[key] = sample
             elif new is Stage.ACTIVE:
-                created = sample.creation_time.seconds
-                self.queued_since = created if self.queued_since is None else min(self.queued_since, created)
+                self.newly_queued[key] = sample.creation_time.seconds
         if old is not new or new is not Stage.RUNNING:
             self.revision += 1
         if self.awaits(key):

@@ -67,14 +67,14 @@ async def get_usage(
         return groups.get(group_id.lower()) or groups.setdefault(group_id.lower(), _Sum(group_id))
 
     async def add(job: CloudJob) -> None:
-        if not by_pool and not pool_keys:
-            group(job.id)  # An empty job has a row too.
         try:
             async for task in reader.each(ListTasksRequest(job_id=job.id, read_mask=_TASK), CloudTask):
                 pool_id = task.node_info.pool_id or job.execution_info.pool_id
                 if not pool_keys or pool_id.lower() in pool_keys:
                     total.add(task)
                     group(pool_id if by_pool else job.id).add(task)
+            if not by_pool and not pool_keys:
+                group(job.id)  # An empty job has a row too.
         except RefusedError as error:
             if job_keys or error.code not in ("JobNotFound", "JobBeingDeleted"):
                 raise

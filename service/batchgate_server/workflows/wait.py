@@ -1,5 +1,6 @@
 """WaitForTasks: follows each job on its shared poller, and reports on them together."""
 
+import asyncio
 from collections.abc import AsyncGenerator
 
 from batchgate.v1 import workflow_pb2
@@ -15,6 +16,9 @@ from batchgate_server.workflows.job_wait import JobWait
 from batchgate_server.workflows.polls import QUIET_SECONDS, Follower
 
 _MAX_OBSTACLES = 100
+_REST_PER_JOB = (
+    0.001  # Real seconds. Any job's poll stirs a report on all, which could take up the processor.
+)
 _COUNTS = [name for name in TaskTally.DESCRIPTOR.fields_by_name if name != "job_id"]
 _WORST_FIRST = (
     workflow_pb2.WAIT_OUTCOME_BLOCKED,
@@ -52,6 +56,7 @@ async def wait_for_tasks(
                 if response != last or clock.monotonic() >= heartbeat_at:
                     last, heartbeat_at = response, clock.monotonic() + QUIET_SECONDS
                     yield response
+                await asyncio.sleep(_REST_PER_JOB * (len(jobs) - 1))
             response.result.outcome = outcome
             add_failures(response.result, (failed for job in jobs for failed in job.failures()))
     yield response
