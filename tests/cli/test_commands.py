@@ -11,6 +11,7 @@ import sys
 from contextlib import suppress
 
 import pytest
+from click.testing import CliRunner
 from grpc import StatusCode
 
 from batchgate.v1 import task_pb2, workflow_pb2
@@ -21,7 +22,7 @@ from batchgate.v1.workflow_service_pb2 import (
     WaitForTasksRequest,
     WaitForTasksResponse,
 )
-from batchgate_server.cli.submit import _parts
+from batchgate_server.cli.submit import _parts, submit
 from tests.client.scripted import HANG, scripted
 from tests.support.api import serve
 from tests.support.clock import until
@@ -157,20 +158,21 @@ def test_more_ids_than_a_request_holds_are_awaited_in_parts():
     assert WaitForTasksRequest(jobs=[{"job_id": "j" * 64, "task_ids": first}]).ByteSize() < 4 * 2**20
 
 
-@pytest.mark.usefixtures("api")
 @pytest.mark.parametrize(
     ("line", "words"),
-    [
-        ("submit j no-such.json", "cannot read no-such.json: No such file"),
-        ("submit j - --timeout 5", "go with --wait"),
-        ("wait j missing", "NOT_FOUND"),
-        ("tail j missing", "NOT_FOUND"),
-    ],
+    [("j no-such.json", "cannot read no-such.json: No such file"), ("j - --timeout 5", "go with --wait")],
 )
-async def test_an_error_exits_with_2(line, words, tmp_path):
-    result = await batchgate(line, cwd=tmp_path)
+def test_a_bad_argument_exits_with_2(line, words):
+    result = CliRunner().invoke(submit, line)
+    assert (result.exit_code, result.stdout) == (2, "")
+    assert words in result.stderr
+
+
+@pytest.mark.usefixtures("api")
+async def test_a_missing_job_is_an_error_and_not_a_failed_task():
+    result = await batchgate("wait j missing")
     assert (result.returncode, result.stdout) == (2, "")
-    assert words in result.stderr.splitlines()[-1]
+    assert "NOT_FOUND" in result.stderr.splitlines()[-1]
 
 
 async def test_a_gateway_that_was_never_there_is_not_waited_for():

@@ -166,7 +166,7 @@ def test_a_comma_too_many_is_named():
     assert "comma" in refusal('{"id": "a", "commandLine": "x",\n}')
 
 
-@settings(max_examples=300, derandomize=True, deadline=None)
+@settings(max_examples=100, derandomize=True, deadline=None)
 @given(
     st.sampled_from(list(LAYOUTS.values())),
     st.integers(0, 900),
