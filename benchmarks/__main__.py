@@ -1,0 +1,33 @@
+"""python -m benchmarks [NAME...] [--quick]"""
+
+import sys
+
+import click
+import uvloop
+
+from benchmarks import streams
+from benchmarks.rows import Benchmark
+from benchmarks.sizes import FULL, QUICK
+
+BENCHMARKS: dict[str, Benchmark] = {**streams.BENCHMARKS}
+
+
+@click.command(epilog=f"Names: {', '.join(BENCHMARKS)}.")
+@click.argument("names", nargs=-1, type=click.Choice(list(BENCHMARKS)), metavar="[NAME]...")
+@click.option("--quick", is_flag=True, help="Run smaller sizes, in about a minute.")
+def main(names: tuple[str, ...], quick: bool) -> None:
+    """Run the named benchmarks, or all, and fail if a target is missed."""
+    if sys.platform != "linux":
+        raise click.ClickException("The benchmarks read memory and CPU time from Linux's /proc.")
+    missed = 0
+    for name in names or BENCHMARKS:
+        click.secho(name, bold=True)
+        for row in uvloop.run(BENCHMARKS[name](QUICK if quick else FULL)):
+            click.echo(row)
+            missed += row.is_missed
+    if missed:
+        raise click.ClickException(f"Targets missed: {missed}.")
+
+
+if __name__ == "__main__":
+    main()
