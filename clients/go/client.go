@@ -1,0 +1,152 @@
+// Package batchgate is a client of batchgate, a gRPC gateway to Azure Batch.
+//
+// [Connect] gives a stub for each service, [List] follows a list through its pages, and watches
+// such as [Client.WatchTasks] keep a set of statistics current through outages.
+package batchgate
+
+import (
+	"bytes"
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"os"
+	"regexp"
+	"strings"
+	"sync"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/backoff"
+	"google.golang.org/grpc/credentials"
+	"google.golang.org/grpc/credentials/insecure"
+	"google.golang.org/grpc/keepalive"
+
+	pb "batchgate/v1"
+)
+
+// Options are the settings of a connection. The zero value is plain text with no token.
+type Options struct {
+	// Account is the alias for requests that name none.
+	Account string
+	// Token is sent as a bearer token, with or without TLS.
+	Token string
+	// TLS turns TLS on, trusting the system's authorities. Each of the files turns it on too.
+	TLS bool
+	// CAFile holds, as PEM, the only authorities to trust.
+	CAFile string
+	// CertFile and KeyFile hold, as PEM, a client certificate and its key.
+	CertFile, KeyFile string
+	// DialOptions are applied last: for tracing, a dialer, or credentials of your own.
+	DialOptions []grpc.DialOption
+}
+
+// Client is a connection to a gateway. It is safe for concurrent use, and its calls fail with an [*Error].
+type Client struct {
+	Accounts     pb.AccountServiceClient
+	Files        pb.FileServiceClient
+	Jobs         pb.JobServiceClient
+	JobSchedules pb.JobScheduleServiceClient
+	Nodes        pb.NodeServiceClient
+	Pools        pb.PoolServiceClient
+	Statistics   pb.StatisticsServiceClient
+	Tasks        pb.TaskServiceClient
+	Workflows    pb.WorkflowServiceClient
+
+	closed <-chan struct{}
+	close  func() error
+}
+
+var (
+	validTarget = regexp.MustCompile(`^((\[[^\]]+\]|[\w.-]+):\d{1,5}|(dns|passthrough|unix):\S+)$`)
+	validToken  = regexp.MustCompile(`^[!-~]*$`)
+)
+
+// Connect returns a client of the gateway at HOST:PORT, or at a dns:, passthrough: or unix: target.
+// The first call dials it, so an error here is always about the arguments.
+func Connect(address string, options Options) (*Client, error) {
+	address = strings.TrimSpace(address)
+	if !validTarget.MatchString(address) {
+		return nil, fmt.Errorf("the address must be HOST:PORT, such as 127.0.0.1:50051, not %q", address)
+	}
+	caller := caller{account: options.Account, token: strings.TrimSpace(options.Token)}
+	if !validToken.MatchString(caller.token) {
+		return nil, errors.New("the token must be one word of printable ASCII")
+	}
+	transport, err := options.transport()
+	if err != nil {
+		return nil, err
+	}
+	redial := backoff.DefaultConfig
+	redial.BaseDelay, redial.MaxDelay = firstBackoff, 10*time.Second
+	conn, err := grpc.NewClient(address, append([]grpc.DialOption{
+		grpc.WithTransportCredentials(transport),
+		grpc.WithKeepaliveParams(keepalive.ClientParameters{Time: time.Minute, Timeout: 20 * time.Second}),
+		grpc.WithConnectParams(grpc.ConnectParams{Backoff: redial, MinConnectTimeout: 20 * time.Second}),
+		grpc.WithDisableRetry(), // A retry policy from DNS could repeat a write.
+		grpc.WithChainUnaryInterceptor(caller.unary),
+		grpc.WithChainStreamInterceptor(caller.stream),
+	}, options.DialOptions...)...)
+	if err != nil {
+		return nil, err
+	}
+	closed := make(chan struct{})
+	return &Client{
+		Accounts:     pb.NewAccountServiceClient(conn),
+		Files:        pb.NewFileServiceClient(conn),
+		Jobs:         pb.NewJobServiceClient(conn),
+		JobSchedules: pb.NewJobScheduleServiceClient(conn),
+		Nodes:        pb.NewNodeServiceClient(conn),
+		Pools:        pb.NewPoolServiceClient(conn),
+		Statistics:   pb.NewStatisticsServiceClient(conn),
+		Tasks:        pb.NewTaskServiceClient(conn),
+		Workflows:    pb.NewWorkflowServiceClient(conn),
+		closed:       closed,
+		close: sync.OnceValue(func() error {
+			close(closed)
+			return conn.Close()
+		}),
+	}, nil
+}
+
+// Close cancels open calls, and ends open watches with [ErrClosed].
+func (c *Client) Close() error { return c.close() }
+
+func (o Options) transport() (credentials.TransportCredentials, error) {
+	if (o.CertFile == "") != (o.KeyFile == "") {
+		return nil, errors.New("a client certificate and its key must be given together")
+	}
+	if !o.TLS && o.CAFile == "" && o.CertFile == "" {
+		return insecure.NewCredentials(), nil
+	}
+	ca, caErr := readPEM(o.CAFile)
+	cert, certErr := readPEM(o.CertFile)
+	key, keyErr := readPEM(o.KeyFile)
+	if err := errors.Join(caErr, certErr, keyErr); err != nil {
+		return nil, err
+	}
+	config := &tls.Config{}
+	if o.CAFile != "" {
+		config.RootCAs = x509.NewCertPool()
+		if !config.RootCAs.AppendCertsFromPEM(ca) {
+			return nil, fmt.Errorf("%s holds no PEM certificate", o.CAFile)
+		}
+	}
+	if o.CertFile != "" {
+		pair, err := tls.X509KeyPair(cert, key)
+		if err != nil {
+			return nil, fmt.Errorf("%s and %s are no PEM certificate and its unencrypted key: %w", o.CertFile, o.KeyFile, err)
+		}
+		config.Certificates = []tls.Certificate{pair}
+	}
+	return credentials.NewTLS(config), nil
+}
+
+// readPEM drops a byte order mark, which would hide the file's first block.
+func readPEM(path string) ([]byte, error) {
+	if path == "" {
+		return nil, nil
+	}
+	data, err := os.ReadFile(path)
+	return bytes.TrimPrefix(data, []byte("\ufeff")), err
+}
