@@ -53,6 +53,7 @@ class Tail:
         job_id, task_id, path = request.job_id, request.task_id, request.file_path or "stdout.txt"
         self._head = request_for(GetTaskFilePropertiesRequest(job_id=job_id, task_id=task_id, file_path=path))
         self._download = DownloadTaskFileRequest(job_id=job_id, task_id=task_id, file_path=path)
+        self._get = GetTaskRequest(job_id=job_id, task_id=task_id, read_mask=_SAMPLE)
         self._offset = request.offset
         self._last_bytes = request.last_bytes  # Applies only to what the file holds at the first look.
         self._run = 0  # The start of the run that the offset belongs to, in nanoseconds.
@@ -92,7 +93,8 @@ class Tail:
         )
 
     async def _steps(self, interval: float) -> Responses:
-        task = await self._get_task()
+        task = await self._reader.get(self._get, TaskSample)
+        make_safe(task.execution_info)
         if self._request.follow and task.state != task_pb2.TASK_STATE_COMPLETED:
             steps = self._follow(task, interval)
         else:
@@ -100,12 +102,6 @@ class Tail:
         async with aclosing(steps):
             async for response in steps:
                 yield response
-
-    async def _get_task(self) -> TaskSample:
-        get = GetTaskRequest(job_id=self._request.job_id, task_id=self._request.task_id, read_mask=_SAMPLE)
-        task = await self._reader.get(get, TaskSample)
-        make_safe(task.execution_info)
-        return task
 
     async def _follow(self, first: TaskSample, interval: float) -> Responses:
         key, task = first.id.lower(), first
@@ -132,7 +128,7 @@ class Tail:
                 if is_new := await follower.step():
                     entry = poller.ledger.entries.get(key)
                     if not entry or (task := TASKS.sample(entry)).creation_time != first.creation_time:
-                        raise GoneError("TASK_DELETED", f"Task {first.id} was deleted.")
+                        raise _deleted(first)
 
     async def _read(self, task: TaskSample, *, is_last: bool) -> Responses:
         """The task is from before the file is looked at, so a completed one's file is whole."""
@@ -153,6 +149,8 @@ class Tail:
                 await self._check_node(task)
                 raise
             async with reply, aclosing(chunks(reply)) as body:
+                if not is_last and await self._latest_run(task) > self._run:
+                    return  # These may be the next run's bytes, and the next poll will mark its start.
                 async for chunk in body:
                     response = self._response(data=chunk)
                     self._offset += len(chunk)
@@ -164,14 +162,19 @@ class Tail:
         """Sets where to read from. True if the file has started again."""
         if self._last_bytes:
             self._offset = max(0, size - self._last_bytes)
-        if shrank := size < self._offset:  # A new run that the poll missed must not count a second time.
-            task = await self._get_task()
-        run = task.execution_info.start_time.ToNanoseconds()
+        shrank = size < self._offset  # If so, a new run that the poll missed must not count a second time.
+        run = await self._latest_run(task) if shrank else task.execution_info.start_time.ToNanoseconds()
         restarted = self._offset > 0 and (shrank or 0 < self._run < run)
         self._run = max(self._run, run)
         if restarted:
             self._offset = 0
         return restarted
+
+    async def _latest_run(self, task: TaskSample) -> int:
+        latest = await self._reader.find(self._get, TaskSample, "TaskNotFound")
+        if not latest or latest.creation_time != task.creation_time:
+            raise _deleted(task)
+        return latest.execution_info.start_time.ToNanoseconds()
 
     async def _size(self, task: TaskSample, *, is_last: bool) -> int | None:
         """None if there is no file, and that is no surprise."""
@@ -205,3 +208,7 @@ class Tail:
 
     async def _open(self, request: Request) -> ClientResponse:
         return await self._account.open(request, self._clock.monotonic() + _PATIENCE)
+
+
+def _deleted(task: TaskSample) -> GoneError:
+    return GoneError("TASK_DELETED", f"Task {task.id} was deleted.")

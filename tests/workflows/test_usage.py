@@ -1,0 +1,104 @@
+import pytest
+from grpc import StatusCode
+
+from batchgate.v1.workflow_pb2 import USAGE_GROUPING_POOL, Usage
+from tests.support.api import failure
+from tests.support.stub import refusal
+from tests.support.workload import job, ready_job, task
+from tests.workflows.streams import submit
+
+
+async def test_two_jobs_on_one_pool_are_added_up_with_their_coverage(api, emulator):
+    await ready_job(api, emulator, nodes=2)
+    for name in ("K", "empty"):
+        await api.CreateJob(job=job(name))
+    await submit(
+        api, [task("retried", "sleep 20; exit 1", constraints={"max_task_retry_count": 1}), task("once")]
+    )
+    await submit(api, [task("ran", "sleep 30"), task("never", required_slots=2)], "K")
+    emulator.advance(3600)
+    emulator.short_pages(1)
+    usage = await api.GetUsage()
+
+    rows = [
+        (g.id, g.task_count, g.tasks_without_stats, g.unfinished_tasks, g.retried_tasks) for g in usage.groups
+    ]
+    assert rows == [("empty", 0, 0, 0, 0), ("j", 2, 0, 0, 1), ("K", 2, 1, 1, 0)]
+    assert usage.groups[0] == Usage(id="empty")
+    assert [each.wall_clock_time.seconds for each in (*usage.groups, usage.total)] == [0, 100, 30, 130]
+    ran = (await api.GetTask(job_id="K", task_id="ran", include_stats=True)).task.stats
+    assert usage.groups[2].user_cpu_time == ran.user_cpu_time
+    assert ran.user_cpu_time.seconds > 0
+
+    (by_pool,) = (await api.GetUsage(group_by=USAGE_GROUPING_POOL)).groups
+    usage.total.id = "p"
+    assert by_pool == usage.total
+    assert [each.id for each in (await api.GetUsage(job_ids=["k", "K"])).groups] == ["K"]
+
+
+def measured(state, minute, pool_id, **stats):
+    stats["lastUpdateTime"] = f"1970-01-01T00:{minute:02}:00Z"
+    return {"id": f"t{minute}", "state": state, "nodeInfo": {"poolId": pool_id}, "stats": stats}
+
+
+@pytest.fixture
+def moved_job(stub):
+    """Job "j" ran on pool "old" and is now on "new". Job "gone" is deleted as soon as it is listed."""
+    tasks = [
+        measured("completed", 1, "old", userCPUTime="PT0.6S", readIOps="9007199254740993", readIOGiB=0.25),
+        measured("completed", 2, "OLD", userCPUTime="PT0.7S", readIOps="2", readIOGiB=0.5),
+        measured("running", 3, "new", userCPUTime="PT1M"),
+        measured("completed", 4, "new", userCPUTime="PT1H"),
+        {"id": "queued", "state": "active"},
+    ]
+    answers = {
+        "/jobs": {"value": [{"id": "gone"}, {"id": "j", "executionInfo": {"poolId": "new"}}]},
+        "/jobs/j/tasks": {"value": tasks},
+    }
+    stub.answer = lambda seen: answers.get(seen.path) or refusal(404, "JobNotFound")(seen)
+
+
+@pytest.mark.usefixtures("moved_job")
+async def test_a_task_counts_on_the_pool_where_it_ran_and_sums_are_exact(stub_api):
+    new, old = (await stub_api.GetUsage(group_by=USAGE_GROUPING_POOL)).groups
+    assert old == Usage(
+        id="old",
+        task_count=2,
+        user_cpu_time={"seconds": 1, "nanos": 300_000_000},
+        read_iops=9007199254740995,
+        read_io_gib=0.75,
+        as_of={"seconds": 120},
+    )
+    assert (new.task_count, new.tasks_without_stats, new.as_of.seconds) == (3, 1, 180)
+    assert not new.HasField("read_iops")
+
+
+@pytest.mark.usefixtures("moved_job")
+async def test_pools_narrow_what_is_counted(stub_api):
+    usage = await stub_api.GetUsage(pool_ids=["Old"])
+    assert ([each.id for each in usage.groups], usage.total.task_count) == (["j"], 2)
+
+
+@pytest.mark.usefixtures("moved_job")
+async def test_a_job_that_is_deleted_meanwhile_has_no_row(stub_api, clock):
+    usage = await stub_api.GetUsage()
+    assert [each.id for each in usage.groups] == ["j"]
+    assert usage.read_time.seconds == int(clock.now())
+
+
+@pytest.mark.usefixtures("moved_job")
+@pytest.mark.parametrize(
+    ("fields", "code"),
+    [
+        ({"job_ids": ["gone"]}, StatusCode.NOT_FOUND),
+        ({"job_ids": [""]}, StatusCode.INVALID_ARGUMENT),
+        ({"group_by": 9}, StatusCode.INVALID_ARGUMENT),
+    ],
+)
+async def test_a_bad_request_for_usage_fails(stub_api, fields, code):
+    assert (await failure(stub_api.GetUsage(**fields))).code == code
+
+
+async def test_a_listing_that_fails_gives_no_partial_total(stub, stub_api):
+    stub.answer_in_turn({"value": [{"id": "j"}]}, refusal(500, "InternalError"))
+    assert (await failure(stub_api.GetUsage())).code == StatusCode.UNAVAILABLE
