@@ -1,0 +1,123 @@
+package batchgate;
+
+import static java.util.concurrent.TimeUnit.SECONDS;
+
+import io.grpc.ChannelCredentials;
+import io.grpc.Grpc;
+import io.grpc.InsecureChannelCredentials;
+import io.grpc.ManagedChannelBuilder;
+import io.grpc.TlsChannelCredentials;
+import java.io.IOException;
+import java.io.UncheckedIOException;
+import java.nio.file.Path;
+import java.util.Objects;
+import java.util.regex.Pattern;
+
+/** The settings of a {@link Client}. One that cannot be right is an {@link IllegalArgumentException}. */
+public final class ClientBuilder {
+  private static final Pattern ADDRESS =
+      Pattern.compile("(?<host>\\[[^\\]]+\\]|[\\w.-]+):(?<port>\\d{1,5})|dns:\\S+");
+
+  private final String address;
+  private String account = "";
+  private String token;
+  private boolean tls;
+  private Path caFile;
+  private Path certFile;
+  private Path keyFile;
+
+  ClientBuilder(String address) {
+    this.address = address;
+  }
+
+  /** The alias for requests that name none. */
+  public ClientBuilder account(String alias) {
+    account = Objects.requireNonNull(alias, "the account is null");
+    return this;
+  }
+
+  /** Sent as {@code authorization: Bearer}, with or without TLS. Null is no token. */
+  public ClientBuilder token(String token) {
+    if (token != null && !token.strip().matches("[!-~]+")) {
+      throw new IllegalArgumentException("the token must be one word of printable ASCII");
+    }
+    this.token = token == null ? null : token.strip();
+    return this;
+  }
+
+  /** TLS, trusting the JVM's authorities. */
+  public ClientBuilder tls() {
+    tls = true;
+    return this;
+  }
+
+  /** TLS, trusting only the authorities in this PEM file. */
+  public ClientBuilder caFile(Path file) {
+    caFile = Objects.requireNonNull(file, "the CA file is null");
+    return tls();
+  }
+
+  /** TLS with a client certificate. Both files are PEM, and the key is unencrypted PKCS #8. */
+  public ClientBuilder clientCertificate(Path certFile, Path keyFile) {
+    this.certFile = Objects.requireNonNull(certFile, "the certificate file is null");
+    this.keyFile = Objects.requireNonNull(keyFile, "the key file is null");
+    return tls();
+  }
+
+  /** Reads the files, or throws {@link UncheckedIOException}. The first call dials. */
+  public Client connect() {
+    return connect(channel(credentials()), Waiter.REAL);
+  }
+
+  Client connect(ManagedChannelBuilder<?> channel, Waiter waiter) {
+    channel
+        .keepAliveTime(60, SECONDS)
+        .keepAliveTimeout(20, SECONDS)
+        .disableServiceConfigLookUp() // A retry policy from DNS could repeat a write.
+        .intercept(new Caller(account, token));
+    return new Client(channel.build(), waiter);
+  }
+
+  private ManagedChannelBuilder<?> channel(ChannelCredentials credentials) {
+    var parts = ADDRESS.matcher(address);
+    if (!parts.matches() || parts.group("port") != null && Integer.parseInt(parts.group("port")) > 65535) {
+      throw new IllegalArgumentException(
+          "the address must be HOST:PORT, such as 127.0.0.1:50051, not \"" + address + "\"");
+    }
+    return parts.group("host") == null
+        ? Grpc.newChannelBuilder(address, credentials)
+        : Grpc.newChannelBuilderForAddress(
+            parts.group("host"), Integer.parseInt(parts.group("port")), credentials);
+  }
+
+  private ChannelCredentials credentials() {
+    if (!tls) {
+      return InsecureChannelCredentials.create();
+    }
+    var credentials = TlsChannelCredentials.newBuilder();
+    try {
+      if (caFile != null) {
+        check(credentials.trustManager(caFile.toFile()), caFile + " holds no PEM certificate");
+      }
+      if (certFile != null) {
+        check(
+            credentials.keyManager(certFile.toFile(), keyFile.toFile()),
+            ("%s and %s are no PEM certificate and its unencrypted PKCS #8 key;"
+                    + " `openssl pkcs8 -topk8 -nocrypt` converts other keys")
+                .formatted(certFile, keyFile));
+      }
+    } catch (IOException error) {
+      throw new UncheckedIOException(error);
+    }
+    return credentials.build();
+  }
+
+  /** gRPC parses the files when it is asked for a channel builder, and its errors name none of them. */
+  private static void check(TlsChannelCredentials.Builder credentials, String complaint) {
+    try {
+      Grpc.newChannelBuilder("localhost", credentials.build());
+    } catch (RuntimeException error) {
+      throw new IllegalArgumentException(complaint, error);
+    }
+  }
+}

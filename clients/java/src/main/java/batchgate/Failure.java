@@ -1,0 +1,94 @@
+package batchgate;
+
+import com.google.protobuf.Any;
+import com.google.protobuf.InvalidProtocolBufferException;
+import com.google.protobuf.Message;
+import com.google.rpc.ErrorInfo;
+import com.google.rpc.RetryInfo;
+import io.grpc.Status;
+import io.grpc.protobuf.StatusProto;
+import java.time.Duration;
+import java.util.Map;
+import java.util.Objects;
+import java.util.Optional;
+
+/** What a failed call says, whether Batch, the gateway or the connection failed it. */
+public final class Failure {
+  private final Status status;
+  private final ErrorInfo info;
+  private final RetryInfo retry;
+
+  private Failure(Throwable error) {
+    status = Status.fromThrowable(error);
+    info = detail(error, ErrorInfo.getDefaultInstance());
+    retry = detail(error, RetryInfo.getDefaultInstance());
+  }
+
+  /** Reads gRPC's exception, or any that it caused, such as a future's {@code ExecutionException}. */
+  public static Failure from(Throwable error) {
+    return new Failure(error);
+  }
+
+  public Status.Code status() {
+    return status.getCode();
+  }
+
+  /** A sentence for a person. */
+  public String message() {
+    var sentence = Objects.toString(status.getDescription(), status().name());
+    // For a refused connection or certificate, grpc-java says only "io exception".
+    var cause = Optional.ofNullable(status.getCause()).map(Throwable::getMessage);
+    return sentence + cause.map(text -> ": " + text).orElse("");
+  }
+
+  /** Batch's code or the gateway's own. Empty if the gateway did not answer. */
+  public Optional<String> reason() {
+    return Optional.of(info.getReason()).filter(reason -> !reason.isEmpty());
+  }
+
+  /** Such as "PoolNotFound". Empty unless Batch itself gave one. */
+  public Optional<String> batchCode() {
+    return info.getDomain().equals("batch.azure.com") ? reason() : Optional.empty();
+  }
+
+  /** {@code http_status}, {@code field}, Batch's own details and the like. */
+  public Map<String, String> metadata() {
+    return info.getMetadataMap();
+  }
+
+  /** Batch's id for the request, which Azure's support asks for. */
+  public Optional<String> requestId() {
+    return Optional.ofNullable(metadata().get("request_id"));
+  }
+
+  /** Whether this was a write that is known not to have been applied. The status alone cannot tell. */
+  public boolean safeToRepeat() {
+    return "no".equals(metadata().get("applied"));
+  }
+
+  /** How long to wait, if the account is throttled. */
+  public Optional<Duration> retryAfter() {
+    return retry.hasRetryDelay() ? Optional.of(Fields.duration(retry.getRetryDelay())) : Optional.empty();
+  }
+
+  @Override
+  public String toString() {
+    return status() + ": " + message() + requestId().map(id -> " (request " + id + ")").orElse("");
+  }
+
+  private static <T extends Message> T detail(Throwable error, T unset) {
+    try {
+      var status = StatusProto.fromThrowable(error);
+      if (status != null) {
+        for (Any detail : status.getDetailsList()) {
+          if (detail.isSameTypeAs(unset)) {
+            return detail.unpackSameTypeAs(unset);
+          }
+        }
+      }
+      return unset;
+    } catch (InvalidProtocolBufferException | IllegalArgumentException garbled) {
+      return unset; // The status and its message still stand.
+    }
+  }
+}
