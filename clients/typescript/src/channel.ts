@@ -1,0 +1,144 @@
+import { setMaxListeners } from "node:events";
+import type { DescService } from "@bufbuild/protobuf";
+import {
+  type CallOptions,
+  type Client as Stub,
+  ConnectError,
+  createClient,
+  makeAnyClient,
+  type Transport,
+} from "@connectrpc/connect";
+import { createGrpcTransport, Http2SessionManager } from "@connectrpc/connect-node";
+import { BatchgateError } from "./errors.js";
+import { linked } from "./signals.js";
+import { dial, secureContextOf, type TlsOptions } from "./tls.js";
+
+export interface ConnectOptions extends TlsOptions {
+  /** The alias for requests that name none. */
+  account?: string;
+  /** Sent as `authorization: Bearer`, with or without TLS. */
+  token?: string;
+}
+
+interface Request {
+  account?: string;
+  jobId?: string;
+  poolId?: string;
+  jobs?: { jobId?: string }[];
+}
+type Method<Result> = (input: Request | AsyncIterable<Request>, options: CallOptions) => Result;
+
+const ADDRESS = /^(\[[^\]]+\]|[\w.-]+):\d{1,5}$/;
+const KEEPALIVE = { pingIntervalMs: 60_000, pingTimeoutMs: 20_000 };
+const ROUTE = "x-batchgate-route";
+
+/** A connection that gives each call its account, token and route, and each failure one type. */
+export class Channel {
+  readonly #account: string;
+  readonly #token: string | undefined;
+  readonly #session: Http2SessionManager;
+  readonly #transport: Transport;
+  readonly #closing = new AbortController();
+  readonly closed: AbortSignal = this.#closing.signal;
+
+  constructor(address: string, options: ConnectOptions) {
+    if (!ADDRESS.test(address) || !URL.canParse(`http://${address}`)) {
+      throw new TypeError(
+        `the address must be HOST:PORT, such as 127.0.0.1:50051, not ${JSON.stringify(address)}`,
+      );
+    }
+    this.#account = options.account ?? "";
+    this.#token = options.token?.trim();
+    if (this.#token !== undefined && !/^[!-~]+$/.test(this.#token)) {
+      throw new TypeError("the token must be one word of printable ASCII");
+    }
+    const secureContext = secureContextOf(options);
+    const baseUrl = `${secureContext ? "https" : "http"}://${address}`;
+    const createConnection = secureContext && ((url: URL) => dial(secureContext, url));
+    this.#session = new Http2SessionManager(baseUrl, KEEPALIVE, { createConnection });
+    this.#transport = createGrpcTransport({ baseUrl, sessionManager: this.#session });
+    setMaxListeners(0, this.closed);
+  }
+
+  close(): void {
+    this.#closing.abort(new DOMException("The client is closed.", "AbortError"));
+    this.#session.abort();
+  }
+
+  stub<Service extends DescService>(service: Service): Stub<Service> {
+    const bare = createClient<DescService>(service, this.#transport);
+    return makeAnyClient(service, ({ localName, methodKind }) => {
+      const method: unknown = bare[localName];
+      return methodKind === "unary"
+        ? this.#unary.bind(this, method as Method<Promise<unknown>>)
+        : this.#stream.bind(this, method as Method<AsyncIterable<unknown>>);
+    }) as Stub<Service>;
+  }
+
+  async #unary(method: Method<Promise<unknown>>, request: Request, options: CallOptions = {}) {
+    const call = linked(this.closed, options.signal);
+    try {
+      return await method(this.#addressed(request), this.#signed(options, call));
+    } catch (error) {
+      throw failure(error, call);
+    } finally {
+      call.abort();
+    }
+  }
+
+  /** Unlike Connect's own streams, it cancels the call when the reader leaves. */
+  async *#stream(
+    method: Method<AsyncIterable<unknown>>,
+    input: Request | AsyncIterable<Request>,
+    options: CallOptions = {},
+  ) {
+    const call = linked(this.closed, options.signal);
+    try {
+      const twoWay = Symbol.asyncIterator in input;
+      const first = this.#addressed(twoWay ? {} : input); // A two-way call's headers precede its requests.
+      const signed = this.#signed(options, call);
+      if (!signed.headers.get(ROUTE)) signed.headers.set(ROUTE, routeOf(first));
+      for await (const response of method(twoWay ? this.#eachAddressed(input, call) : first, signed))
+        yield response;
+    } catch (error) {
+      throw failure(error, call);
+    } finally {
+      call.abort();
+    }
+  }
+
+  #addressed(request: Request): Request {
+    return { ...request, account: request.account || this.#account };
+  }
+
+  async *#eachAddressed(requests: AsyncIterable<Request>, call: AbortController) {
+    try {
+      for await (const request of requests) yield this.#addressed(request);
+    } catch (error) {
+      if (!(error instanceof ConnectError)) call.abort(error); // The caller gets its own error back.
+      throw error;
+    }
+  }
+
+  #signed(options: CallOptions, call: AbortController) {
+    const headers = new Headers(options.headers);
+    if (this.#token && !headers.get("authorization")) headers.set("authorization", `Bearer ${this.#token}`);
+    // Connect tells the gateway of an internal error, not a cancellation, if an abort has a custom reason.
+    const plain = new AbortController();
+    call.signal.addEventListener("abort", () => plain.abort());
+    return { ...options, headers, signal: plain.signal };
+  }
+}
+
+function failure(error: unknown, { signal }: AbortController): unknown {
+  if (signal.aborted) return signal.reason;
+  return error instanceof ConnectError ? new BatchgateError(error) : error;
+}
+
+/** What a proxy hashes, so that all who share a poller reach the same replica. Every client spells it alike. */
+function routeOf({ account = "", jobs, jobId, poolId }: Request): string {
+  return [account, jobs?.[0]?.jobId || jobId || poolId || ""]
+    .map((part) => encodeURIComponent(part.toLowerCase()))
+    .join("/")
+    .replace(/[!'()*]/g, (mark) => `%${mark.charCodeAt(0).toString(16).toUpperCase()}`);
+}

@@ -1,0 +1,71 @@
+import type { Client as Stub } from "@connectrpc/connect";
+import { Channel, type ConnectOptions } from "./channel.js";
+import { AccountService } from "./gen/batchgate/v1/account_service_pb.js";
+import { FileService } from "./gen/batchgate/v1/file_service_pb.js";
+import { JobScheduleService } from "./gen/batchgate/v1/job_schedule_service_pb.js";
+import { JobService } from "./gen/batchgate/v1/job_service_pb.js";
+import { NodeService } from "./gen/batchgate/v1/node_service_pb.js";
+import { PoolService } from "./gen/batchgate/v1/pool_service_pb.js";
+import type { JobSample, NodeSample, PoolSample, TaskSample } from "./gen/batchgate/v1/sample_pb.js";
+import { StatisticsService } from "./gen/batchgate/v1/statistics_service_pb.js";
+import { TaskService } from "./gen/batchgate/v1/task_service_pb.js";
+import { WorkflowService } from "./gen/batchgate/v1/workflow_service_pb.js";
+import { type Watch, watch, type WatchOptions } from "./watch.js";
+
+/** A connection to a gateway: a stub for each service, and the watches. */
+export interface Client {
+  readonly pools: Stub<typeof PoolService>;
+  readonly nodes: Stub<typeof NodeService>;
+  readonly jobs: Stub<typeof JobService>;
+  readonly jobSchedules: Stub<typeof JobScheduleService>;
+  readonly tasks: Stub<typeof TaskService>;
+  readonly files: Stub<typeof FileService>;
+  readonly accounts: Stub<typeof AccountService>;
+  readonly statistics: Stub<typeof StatisticsService>;
+  readonly workflows: Stub<typeof WorkflowService>;
+
+  /** Follows the named pools, or all. */
+  watchPools(options?: WatchOptions & { poolIds?: string[] }): Watch<PoolSample>;
+  /** Follows the named jobs, or all. */
+  watchJobs(options?: WatchOptions & { jobIds?: string[] }): Watch<JobSample>;
+  /** Follows a pool's nodes. Throws NOT_FOUND once the pool is gone. */
+  watchNodes(poolId: string, options?: WatchOptions): Watch<NodeSample>;
+  /** Follows a job's named tasks, or all. Throws NOT_FOUND once the job is gone. */
+  watchTasks(jobId: string, options?: WatchOptions & { taskIds?: string[] }): Watch<TaskSample>;
+
+  /** Ends the connection. Open calls and watches, and later ones, throw an `AbortError`. */
+  close(): void;
+}
+
+/** A client of the gateway at HOST:PORT. It dials at its first call; a bad argument throws at once. */
+export function connect(address = "127.0.0.1:50051", options: ConnectOptions = {}): Client {
+  const channel = new Channel(address.trim(), options);
+  const { closed } = channel;
+  const statistics = channel.stub(StatisticsService);
+  return {
+    pools: channel.stub(PoolService),
+    nodes: channel.stub(NodeService),
+    jobs: channel.stub(JobService),
+    jobSchedules: channel.stub(JobScheduleService),
+    tasks: channel.stub(TaskService),
+    files: channel.stub(FileService),
+    accounts: channel.stub(AccountService),
+    statistics,
+    workflows: channel.stub(WorkflowService),
+
+    watchPools: ({ poolIds, ...rest } = {}) =>
+      watch((common, call) => statistics.watchPoolStatistics({ ...common, poolIds }, call), closed, rest),
+    watchJobs: ({ jobIds, ...rest } = {}) =>
+      watch((common, call) => statistics.watchJobStatistics({ ...common, jobIds }, call), closed, rest),
+    watchNodes: (poolId, rest = {}) =>
+      watch((common, call) => statistics.watchNodeStatistics({ ...common, poolId }, call), closed, rest),
+    watchTasks: (jobId, { taskIds, ...rest } = {}) =>
+      watch(
+        (common, call) => statistics.watchTaskStatistics({ ...common, jobId, taskIds }, call),
+        closed,
+        rest,
+      ),
+
+    close: () => channel.close(),
+  };
+}

@@ -1,0 +1,15 @@
+/**
+ * A controller that is also aborted with any of `parents`. Abort it when done, to let go of them:
+ * `AbortSignal.any` has no such release, and leaks under a long-lived parent.
+ */
+export function linked(...parents: (AbortSignal | undefined)[]): AbortController {
+  for (const parent of parents) parent?.throwIfAborted();
+  const child = new AbortController();
+  for (const parent of parents) {
+    if (!parent) continue;
+    const follow = () => child.abort(parent.reason);
+    parent.addEventListener("abort", follow);
+    child.signal.addEventListener("abort", () => parent.removeEventListener("abort", follow));
+  }
+  return child;
+}
