@@ -7,6 +7,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import TypeVar
 
 import aiohttp
+import msgspec
 
 from batchgate_server.batch.budget import Budget
 from batchgate_server.batch.errors import (
@@ -26,6 +27,7 @@ T = TypeVar("T")
 ATTEMPTS = 4  # For failures. A throttled request is tried for as long as its deadline allows.
 _FIRST_BACKOFF = 0.2
 _POLL_PATIENCE = 60.0
+_MAX_PAGES = 100_000
 
 
 class Account:
@@ -41,7 +43,10 @@ class Account:
 
     async def send(self, request: Request, deadline: float) -> Reply:
         """The reply, if it is a success or a 304. Raises a BatchError by the deadline otherwise."""
-        return await self._persist(request, self._transport.read, deadline, is_poll=False)
+        reply = await self._persist(request, self._transport.read, deadline, is_poll=False)
+        if reply.body and not request.is_read:
+            _check_is_json(reply)
+        return reply
 
     async def open(self, request: Request, deadline: float) -> aiohttp.ClientResponse:
         """As `send`, but the body is the caller's to read and release, outside the budget."""
@@ -63,6 +68,8 @@ class Account:
             if skiptoken in seen:
                 raise BadReplyError("links back to an earlier page", request_id=reply.request_id)
             seen.add(skiptoken)
+            if len(seen) == _MAX_PAGES:
+                raise BadReplyError(f"goes on for over {_MAX_PAGES} pages", request_id=reply.request_id)
 
     async def close(self) -> None:
         await self._transport.close()
@@ -125,6 +132,14 @@ class Account:
         if error.throttled:
             self._budget.throttled(sent_at, error.retry_after)
         raise error
+
+
+def _check_is_json(reply: Reply) -> None:
+    """Nothing else reads the reply to most writes, and a proxy's sign-in page must not pass for success."""
+    try:
+        msgspec.json.decode(reply.body, type=msgspec.Raw)
+    except (msgspec.DecodeError, RecursionError):
+        raise BadReplyError("is not JSON", request_id=reply.request_id) from None
 
 
 def _may_resend(request: Request, error: BatchError) -> bool:

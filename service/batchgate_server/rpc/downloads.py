@@ -37,11 +37,11 @@ def download(rpc: MethodDescriptor, route: Route) -> Handler:
             reply = Reply(response.status, response.headers, b"")
             call.batch_request_id = reply.request_id
             _describe(reply, message, first)
-            if message.length and (response.content_length or 0) > message.length:
-                raise BadReplyError("is longer than the range that was asked for")
+            _check_length(response.content_length or 0, message)
             offset, pending = message.offset, first
             async with aclosing(chunks(response)) as body:
                 async for chunk in body:
+                    _check_length(offset + len(chunk) - message.offset, message)
                     pending = pending or response_type(offset=offset)
                     pending.data = chunk
                     yield pending.SerializeToString()
@@ -50,6 +50,11 @@ def download(rpc: MethodDescriptor, route: Route) -> Handler:
                 yield pending.SerializeToString()
 
     return Handler(serve)
+
+
+def _check_length(size: int, request: Any) -> None:
+    if request.length and size > request.length:
+        raise BadReplyError("is longer than the range that was asked for")
 
 
 def _describe(reply: Reply, request: Any, into: Any) -> None:
