@@ -16,14 +16,21 @@ else:
     from uvloop import run
 
 
+_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+
+
 def run_until_signalled(serve: Callable[[asyncio.Event], Coroutine[None, None, None]]) -> None:
     """Runs `serve` with an event that SIGINT or SIGTERM sets."""
 
     async def main() -> None:
         stop, loop = asyncio.Event(), asyncio.get_running_loop()
-        for number in (signal.SIGINT, signal.SIGTERM):
+        for number in _SIGNALS:
             signal.signal(number, lambda *_: loop.call_soon_threadsafe(stop.set))
-        await serve(stop)
+        try:
+            await serve(stop)
+        finally:
+            for number in _SIGNALS if stop.is_set() else ():  # A repeat would meet a closed loop.
+                signal.signal(number, signal.SIG_IGN)
 
     logs.configure()
     try:

@@ -46,6 +46,7 @@ class Call:
     batch_request_id: str | None = None
     scope: asyncio.Timeout | None = None  # Expiring it interrupts a stream.
     interruption: Exception | None = None
+    is_writing: bool = False
 
     def account(self, alias: str) -> Account:
         """The only way to an account, so that no handler can reach one unchecked."""
@@ -70,11 +71,21 @@ class Call:
         self.batch_request_id = reply.request_id
         return reply
 
+    async def write(self, response: bytes) -> None:
+        """It is never interrupted: after a cancelled write, gRPC may be unable to send a status."""
+        if not self.interruption:
+            self.is_writing = True
+            await self.context.write(response)
+            self.is_writing = False
+        if self.interruption:
+            raise self.interruption
+
     def interrupt(self, error: Exception) -> None:
-        """Ends an open stream with the error, wherever its handler is."""
+        """Ends an open stream with the error: at once, or after the message that is on its way."""
         if self.scope and not self.interruption:
             self.interruption = error
-            self.scope.reschedule(0)
+            if not self.is_writing:
+                self.scope.reschedule(0)
 
 
 Unary = Callable[[Any, Call], Awaitable[bytes]]

@@ -14,7 +14,8 @@ from google.protobuf.message_factory import GetMessageClass
 from grpc import StatusCode
 
 from batchgate.v1 import options_pb2
-from batchgate_server.batch.errors import BatchError
+from batchgate_server.batch.errors import BatchError, NoReplyError
+from batchgate_server.batch.routes import routes
 from batchgate_server.clock import Clock
 from batchgate_server.metrics import Metrics
 from batchgate_server.rpc.admission import InFlight
@@ -70,6 +71,14 @@ class Dispatcher:
             response: bytes = await serve(parse(data, call), call)
             return response
 
+        async def bounded(data: bytes, call: Call) -> bytes:
+            try:
+                async with asyncio.timeout(call.deadline - self._clock.monotonic()):
+                    return await unary(data, call)
+            except TimeoutError:
+                message = "The call needs more of Batch than its deadline allows."
+                raise NoReplyError("TIMED_OUT", message, maybe_applied=True) from None
+
         async def streaming(data: Any, call: Call) -> None:
             request = (
                 (parse(each, call) async for each in data) if rpc.client_streaming else parse(data, call)
@@ -81,7 +90,7 @@ class Dispatcher:
                         aclosing(serve(request, call)) as responses,
                     ):
                         async for response in responses:
-                            await call.context.write(response)
+                            await call.write(response)
             except TimeoutError as error:
                 raise call.interruption or error from None
 
@@ -89,7 +98,9 @@ class Dispatcher:
             return grpc.stream_stream_rpc_method_handler(self._supervise(rpc, handler, streaming))
         if rpc.server_streaming:
             return grpc.unary_stream_rpc_method_handler(self._supervise(rpc, handler, streaming))
-        return grpc.unary_unary_rpc_method_handler(self._supervise(rpc, handler, unary))
+        # A routed call is one request, which keeps the deadline itself and can say more of why it missed.
+        run = unary if rpc.name in routes() else bounded
+        return grpc.unary_unary_rpc_method_handler(self._supervise(rpc, handler, run))
 
     def _supervise(self, rpc: MethodDescriptor, handler: Handler, run: _Run) -> Any:
         name, role = rpc.name, rpc.GetOptions().Extensions[options_pb2.role]
@@ -114,9 +125,7 @@ class Dispatcher:
                 code = _why_cancelled(context)
                 raise
             except Exception as error:
-                if context.done() or isinstance(
-                    error, grpc.aio.InternalError
-                ):  # The caller left in mid-write.
+                if context.done() or isinstance(error, grpc.aio.InternalError):  # The caller has left.
                     code = _why_cancelled(context)
                     return None
                 failure = _failure(error, call, is_write=handler.is_write)

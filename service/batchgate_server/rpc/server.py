@@ -1,9 +1,14 @@
 """The gRPC server: the contract's services, with health and reflection."""
 
-from collections.abc import Mapping
+import asyncio
+import logging
+from collections.abc import AsyncIterator, Collection, Mapping
+from typing import Any
 
 import grpc
+from grpc import StatusCode
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
+from grpc_health.v1.health_pb2 import HealthCheckRequest, HealthCheckResponse
 from grpc_reflection.v1alpha import reflection
 
 from batchgate_server import contract
@@ -25,8 +30,44 @@ _OPTIONS = [
 _LAST_WORDS = 1.0  # Seconds for final statuses to leave. A reader that has stalled is not waited for.
 
 
+def _quotes_no_header(record: logging.LogRecord) -> bool:
+    """gRPC logs the whole of a header that is not UTF-8, which may be a token."""
+    return not str(record.msg).startswith("Invalid encoding")
+
+
+class _Health(health_pb2_grpc.HealthServicer):
+    """The library's own writes under a lock, so one stalled watcher would block shutdown for ever."""
+
+    def __init__(self, services: Collection[str]) -> None:
+        self._services = {"", *services}
+        self.stopping = asyncio.Event()
+
+    async def Check(self, request: HealthCheckRequest, context: Any) -> HealthCheckResponse:  # noqa: N802
+        if request.service not in self._services:
+            await context.abort(StatusCode.NOT_FOUND, "There is no such service.")
+        return self._status()
+
+    async def List(self, _request: Any, _: Any) -> Any:  # noqa: N802
+        statuses = dict.fromkeys(self._services, self._status())
+        return health_pb2.HealthListResponse(statuses=statuses)  # type: ignore[attr-defined]  # The stubs lag.
+
+    async def Watch(self, request: HealthCheckRequest, _: Any) -> AsyncIterator[HealthCheckResponse]:  # noqa: N802
+        if request.service not in self._services:
+            yield HealthCheckResponse(status="SERVICE_UNKNOWN")
+        else:
+            if not self.stopping.is_set():
+                yield HealthCheckResponse(status="SERVING")
+                await self.stopping.wait()
+            yield HealthCheckResponse(status="NOT_SERVING")
+        await asyncio.Event().wait()  # A client would open an ended watch again at once.
+
+    def _status(self) -> HealthCheckResponse:
+        return HealthCheckResponse(status="NOT_SERVING" if self.stopping.is_set() else "SERVING")
+
+
 class RpcServer:
     def __init__(self, dispatcher: Dispatcher, handlers: Mapping[str, Handler], settings: Settings) -> None:
+        logging.getLogger("grpc._cython.cygrpc").addFilter(_quotes_no_header)
         self._dispatcher = dispatcher
         self._server = grpc.aio.server(
             options=[
@@ -36,8 +77,8 @@ class RpcServer:
                 ("grpc.max_connection_age_ms", round(settings.max_connection_age * 1000)),
             ]
         )
-        self._health = health.aio.HealthServicer()
-        self._names = [service.full_name for service in contract.services()]
+        names = [service.full_name for service in contract.services()]
+        self._health = _Health(names)
         self._server.add_generic_rpc_handlers(
             [
                 grpc.method_handlers_generic_handler(
@@ -49,18 +90,16 @@ class RpcServer:
         )
         health_pb2_grpc.add_HealthServicer_to_server(self._health, self._server)
         reflection.enable_server_reflection(
-            [*self._names, health.SERVICE_NAME, reflection.SERVICE_NAME], self._server
+            [*names, health.SERVICE_NAME, reflection.SERVICE_NAME], self._server
         )
 
     async def start(self, address: Address, tls: grpc.ServerCredentials | None) -> Address:
         server = self._server
         port = server.add_secure_port(str(address), tls) if tls else server.add_insecure_port(str(address))
-        for name in self._names:
-            await self._health.set(name, health_pb2.HealthCheckResponse.SERVING)
         await self._server.start()
         return Address(address.host, port)
 
     async def stop(self, grace: float) -> None:
-        await self._health.enter_graceful_shutdown()
+        self._health.stopping.set()
         await self._dispatcher.drain(grace)
         await self._server.stop(_LAST_WORDS)

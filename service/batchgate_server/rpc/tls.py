@@ -40,7 +40,11 @@ def _read(settings: Settings) -> _Pem:
     chain, key, authorities = settings.tls_cert_file, settings.tls_key_file, settings.client_ca_file
     assert chain
     assert key
-    pem = _Pem(key.read_bytes(), chain.read_bytes(), authorities.read_bytes() if authorities else None)
+
+    def contents() -> _Pem:
+        return _Pem(key.read_bytes(), chain.read_bytes(), authorities.read_bytes() if authorities else None)
+
+    pem = contents()
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     try:
         context.load_cert_chain(chain, key, password=lambda: b"")
@@ -53,4 +57,4 @@ def _read(settings: Settings) -> _Pem:
             context.load_verify_locations(authorities)
     except ssl.SSLError:
         raise SettingsError("client_ca_file holds no PEM certificate") from None
-    return pem
+    return pem if pem == contents() else _read(settings)  # What was checked must be what was read.
