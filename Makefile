@@ -22,8 +22,8 @@ test-clients: .venv/.dev  ## Build and check the clients, then run the conforman
 simulate: .venv/.dev  ## Check the streams' guarantees over many seeded histories
 	SIMULATION_SEEDS=300 $(BIN)/pytest -n 2 tests/streams/test_simulation.py
 
-faults: .venv/.dev  ## Submit 50,000 tasks through faults and a killed gateway
-	FAULT_TEST_TASKS=50000 $(BIN)/pytest -s --timeout 0 tests/workflows/test_faults.py
+faults: .venv/.dev  ## Submit 50,000 tasks through faults and a killed gateway; wait on 85,000
+	FAULT_TEST_TASKS=50000 WAIT_TEST_TASKS=500 $(BIN)/pytest -s --timeout 0 tests/workflows -k "test_faults or 170_jobs"
 
 soak: .venv/.dev  ## Run mixed calls, streams and faults for 10 minutes, and look for leaks
 	SOAK_SECONDS=600 $(BIN)/pytest -s --timeout 0 tests/operation/test_soak.py

@@ -52,10 +52,15 @@ async def test_an_empty_page_with_a_link_does_not_end_the_list(stub, stub_api):
     assert (await stub_api.ListPools()).next_page_token
 
 
-async def test_a_link_back_to_the_same_page_is_an_error(stub, stub_api):
-    stub.answer = {"value": [], "odata.nextLink": "https://x.example/?$skiptoken=same"}
-    token = (await stub_api.ListPools()).next_page_token
-    assert (await failure(stub_api.ListPools(page_token=token))).code == StatusCode.INTERNAL
+@pytest.mark.parametrize("ring", [1, 2, 7])
+async def test_links_that_go_round_in_a_ring_are_an_error(stub, stub_api, ring):
+    stub.answer = lambda _: {"odata.nextLink": f"https://x.example/?$skiptoken={len(stub.requests) % ring}"}
+
+    async def walk(token=""):
+        for _ in range(3 * ring):
+            token = (await stub_api.ListPools(page_token=token)).next_page_token
+
+    assert (await failure(walk())).code == StatusCode.INTERNAL
 
 
 async def test_one_item_over_the_limit_is_a_clear_error(stub, stub_api):

@@ -1,4 +1,5 @@
 import asyncio
+import os
 
 import pytest
 from grpc import StatusCode
@@ -190,7 +191,7 @@ async def test_the_worst_job_decides(api, emulator, follow):
 
 
 async def test_one_call_waits_on_170_jobs_and_task_traffic_follows_the_changes(api, emulator, clock, follow):
-    names, size = [f"j{number}" for number in range(170)], 12
+    names, size = [f"j{number}" for number in range(170)], int(os.environ.get("WAIT_TEST_TASKS", 12))
     await api.CreatePool(pool=pool(nodes=0))
     await asyncio.gather(*(api.CreateJob(job=job(name)) for name in names))
     await asyncio.gather(*(submit(api, [task(f"t{n}") for n in range(size)], name) for name in names))

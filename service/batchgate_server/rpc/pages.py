@@ -1,11 +1,10 @@
 """List pages: their tokens, and the cut that keeps a response within gRPC's default limit."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
 import msgspec
 from grpc import StatusCode
+from msgspec.structs import replace
 
 from batchgate_server import tokens
 from batchgate_server.batch.errors import BadReplyError
@@ -20,35 +19,28 @@ _MAX_MARKS = 2000
 _KEYS = ("id", "name", "node_id", "pool_id", "node_agent_sku_id")
 
 
-class _Token(msgspec.Struct, array_like=True, tag=1):
-    """Callers store these. A new layout takes a new tag, and this one must stay readable."""
-
-    request: bytes
-    skiptoken: str
-    sent: list[bytes]
-
-
-@dataclass(frozen=True, slots=True)
-class Position:
-    """Where a caller is in a list."""
+class Position(msgspec.Struct, array_like=True, frozen=True, tag=1):
+    """A place in a list. Callers store it, so a new layout takes a new tag and this one stays readable."""
 
     request: bytes  # A digest of the listing.
-    skiptoken: str = ""  # Batch's page.
+    skiptoken: str  # Batch's page.
     # Digests of the ids sent from a page that was cut. Batch promises no order, and items come and go.
-    sent: Sequence[bytes] = ()
+    sent: list[bytes]
+    pages: Annotated[int, msgspec.Meta(lt=2**32)] = 0  # How many of Batch's pages came before.
+    landmark: bytes = b""  # A digest of an earlier skiptoken. It moves ever less often, so any loop meets it.
 
     @classmethod
     def of(cls, page_token: str, alias: str, request: Request) -> Self:
         query = sorted(item for item in request.query.items() if item[0] != "maxresults")
         digest = tokens.digest(alias, request.path.lower(), query)
         if not page_token:
-            return cls(digest)
-        token = tokens.unpack(page_token, _Token)
-        if token is None:
+            return cls(digest, "", [])
+        position = tokens.unpack(page_token, cls)
+        if position is None:
             raise InvalidFieldError("page_token", "is not a token from this gateway")
-        if token.request != digest:
+        if position.request != digest:
             raise InvalidFieldError("page_token", "belongs to another request; only page_size may change")
-        return cls(digest, token.skiptoken, token.sent)
+        return position
 
     def fill(self, items: Any, body: bytes, decoder: Decoder) -> str:
         """Fills a response's list from Batch's page, and returns the next page token."""
@@ -62,16 +54,18 @@ class Position:
         # Protobuf is smaller than JSON, but not always: a list of zeros in a Struct grows sixfold.
         if len(body) * 8 > _ITEM_BYTES and (count := _fitting(items)) < len(items):
             del items[count:]
-            return self._token(self.skiptoken, [*self.sent, *map(_mark, items)])
+            return tokens.pack(replace(self, sent=[*self.sent, *map(_mark, items)][-_MAX_MARKS:]))
         skiptoken = page.skiptoken()
-        if skiptoken and skiptoken == self.skiptoken:
-            raise BadReplyError("links back to the same page")
+        return tokens.pack(self._next(skiptoken, seen_again)) if skiptoken else ""
+
+    def _next(self, skiptoken: str, seen_again: set[bytes]) -> Self:
+        digest, pages = tokens.digest(skiptoken), self.pages + 1
+        if skiptoken == self.skiptoken or digest == self.landmark:
+            raise BadReplyError("links back to an earlier page")
         # New items, or a smaller page size, can push sent ones into a later page.
-        return (
-            self._token(skiptoken, [mark for mark in self.sent if mark not in seen_again])
-            if skiptoken
-            else ""
-        )
+        sent = [mark for mark in self.sent if mark not in seen_again]
+        landmark = digest if pages.bit_count() == 1 else self.landmark
+        return replace(self, skiptoken=skiptoken, sent=sent, pages=pages, landmark=landmark)
 
     def _drop_sent(self, items: Any) -> set[bytes]:
         sent, dropped = set(self.sent), set()
@@ -80,9 +74,6 @@ class Position:
                 dropped.add(mark)
                 del items[index]
         return dropped
-
-    def _token(self, skiptoken: str, sent: list[bytes]) -> str:
-        return tokens.pack(_Token(self.request, skiptoken, sent[-_MAX_MARKS:]))
 
 
 def _mark(item: Any) -> bytes:

@@ -23,7 +23,7 @@ class Settings(BaseSettings):
     full_list_interval: float = Field(default=600.0, gt=0, allow_inf_nan=False)
     default_deadline: float = Field(default=120.0, gt=0, allow_inf_nan=False)
     max_connection_age: float = Field(default=1800.0, gt=0, le=2_000_000)
-    max_request_bytes: int = Field(default=16 * 2**20, ge=1024, lt=2**31)
+    max_request_bytes: int = Field(default=4 * 2**20, ge=1024, lt=2**31)
     max_reply_bytes: int = Field(default=64 * 2**20, ge=1024)
     max_calls: int = Field(default=10_000, ge=1)
     max_calls_per_caller: int = Field(default=2_000, ge=1)
