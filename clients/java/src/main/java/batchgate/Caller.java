@@ -126,7 +126,9 @@ final class Caller implements ClientInterceptor {
         var headers = held;
         held = null;
         super.start(listener, headers);
-        super.request(demand);
+        if (demand > 0) {
+          super.request(demand);
+        }
       }
     }
   }

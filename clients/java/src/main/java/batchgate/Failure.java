@@ -1,5 +1,7 @@
 package batchgate;
 
+import static java.util.stream.Collectors.joining;
+
 import com.google.protobuf.Any;
 import com.google.protobuf.InvalidProtocolBufferException;
 import com.google.protobuf.Message;
@@ -11,6 +13,7 @@ import java.time.Duration;
 import java.util.Map;
 import java.util.Objects;
 import java.util.Optional;
+import java.util.stream.Stream;
 
 /** What a failed call says, whether Batch, the gateway or the connection failed it. */
 public final class Failure {
@@ -35,10 +38,9 @@ public final class Failure {
 
   /** A sentence for a person. */
   public String message() {
-    var sentence = Objects.toString(status.getDescription(), status().name());
     // For a refused connection or certificate, grpc-java says only "io exception".
-    var cause = Optional.ofNullable(status.getCause()).map(Throwable::getMessage);
-    return sentence + cause.map(text -> ": " + text).orElse("");
+    var cause = Optional.ofNullable(status.getCause()).map(Throwable::getMessage).orElse(null);
+    return Stream.of(status.getDescription(), cause).filter(Objects::nonNull).collect(joining(": "));
   }
 
   /** Batch's code or the gateway's own. Empty if the gateway did not answer. */

@@ -9,15 +9,18 @@ import com.google.protobuf.Message;
 import io.grpc.Metadata;
 import io.grpc.MethodDescriptor;
 import io.grpc.Server;
+import io.grpc.ServerBuilder;
 import io.grpc.ServerCall;
 import io.grpc.ServerServiceDefinition;
 import io.grpc.Status;
 import io.grpc.StatusRuntimeException;
 import io.grpc.inprocess.InProcessChannelBuilder;
 import io.grpc.inprocess.InProcessServerBuilder;
+import io.grpc.netty.shaded.io.grpc.netty.NettyServerBuilder;
 import io.grpc.protobuf.StatusProto;
 import java.io.IOException;
 import java.io.UncheckedIOException;
+import java.net.InetSocketAddress;
 import java.time.Duration;
 import java.util.ArrayDeque;
 import java.util.ArrayList;
@@ -25,7 +28,7 @@ import java.util.List;
 import java.util.Queue;
 import java.util.function.UnaryOperator;
 
-/** A scripted server. It runs on the caller's thread, so what has not arrived at once never will. */
+/** A scripted server. In process it runs on the caller's thread, so what has not arrived at once never will. */
 final class Gateway implements AutoCloseable {
   final List<Message> requests = new ArrayList<>();
   final List<Metadata> headers = new ArrayList<>();
@@ -39,10 +42,18 @@ final class Gateway implements AutoCloseable {
   private final String name = InProcessServerBuilder.generateName();
   private final Queue<List<Object>> scripts = new ArrayDeque<>();
   private final List<Client> clients = new ArrayList<>();
-  private final Server server;
+  private final List<Server> servers = new ArrayList<>();
 
   Gateway() {
-    var builder = InProcessServerBuilder.forName(name).directExecutor();
+    start(InProcessServerBuilder.forName(name).directExecutor());
+  }
+
+  /** Serves on a real socket too, and gives its address. */
+  String listen() {
+    return "127.0.0.1:" + start(NettyServerBuilder.forAddress(new InetSocketAddress("127.0.0.1", 0))).getPort();
+  }
+
+  private Server start(ServerBuilder<?> builder) {
     for (var service :
         List.of(
             StatisticsServiceGrpc.getServiceDescriptor(),
@@ -56,7 +67,9 @@ final class Gateway implements AutoCloseable {
       builder.addService(definition.build());
     }
     try {
-      server = builder.build().start();
+      var server = builder.build().start();
+      servers.add(server);
+      return server;
     } catch (IOException error) {
       throw new UncheckedIOException(error);
     }
@@ -108,7 +121,7 @@ final class Gateway implements AutoCloseable {
   @Override
   public void close() {
     clients.forEach(Client::close);
-    server.shutdownNow();
+    servers.forEach(Server::shutdownNow);
   }
 
   private <Q, R> ServerCall.Listener<Q> serve(ServerCall<Q, R> call, Metadata received) {

@@ -6,6 +6,7 @@ import static org.junit.jupiter.api.Assertions.assertEquals;
 import static org.junit.jupiter.api.Assertions.assertFalse;
 import static org.junit.jupiter.api.Assertions.assertThrows;
 import static org.junit.jupiter.api.Assertions.assertTrue;
+import static org.junit.jupiter.api.Assertions.fail;
 
 import batchgate.v1.Checkpoint;
 import batchgate.v1.PollFailure;
@@ -52,6 +53,18 @@ class WatchTest {
     assertEquals(List.of(Set.of("a", "b"), Set.of(), Set.of()), shape(stale));
     assertEquals(List.of(Set.of("b", "c"), Set.of("c"), Set.of("a")), shape(resumed));
     assertEquals(List.of("", "one"), gateway.sent("resume_token"));
+  }
+
+  @ParameterizedTest
+  @ValueSource(strings = {"", "dns:///"})
+  void aWatchWorksOverARealSocket(String scheme) {
+    gateway.answer(whole("one", "a"));
+
+    try (var remote = Client.newBuilder(scheme + gateway.listen()).connect()) {
+      var tasks = remote.watchTasks("j").onTrouble(trouble -> fail(trouble.toString()));
+
+      assertEquals(Set.of("a"), tasks.iterator().next().samples().keySet());
+    }
   }
 
   @Test
