@@ -1,5 +1,6 @@
 package batchgate;
 
+import static java.nio.charset.StandardCharsets.UTF_8;
 import static java.util.concurrent.TimeUnit.SECONDS;
 
 import io.grpc.ChannelCredentials;
@@ -7,8 +8,11 @@ import io.grpc.Grpc;
 import io.grpc.InsecureChannelCredentials;
 import io.grpc.ManagedChannelBuilder;
 import io.grpc.TlsChannelCredentials;
+import java.io.ByteArrayInputStream;
 import java.io.IOException;
+import java.io.InputStream;
 import java.io.UncheckedIOException;
+import java.nio.file.Files;
 import java.nio.file.Path;
 import java.util.Objects;
 import java.util.regex.Pattern;
@@ -97,11 +101,11 @@ public final class ClientBuilder {
     var credentials = TlsChannelCredentials.newBuilder();
     try {
       if (caFile != null) {
-        check(credentials.trustManager(caFile.toFile()), caFile + " holds no PEM certificate");
+        check(credentials.trustManager(pem(caFile)), caFile + " holds no PEM certificate");
       }
       if (certFile != null) {
         check(
-            credentials.keyManager(certFile.toFile(), keyFile.toFile()),
+            credentials.keyManager(pem(certFile), pem(keyFile)),
             ("%s and %s are no PEM certificate and its unencrypted PKCS #8 key;"
                     + " `openssl pkcs8 -topk8 -nocrypt` converts other keys")
                 .formatted(certFile, keyFile));
@@ -110,6 +114,12 @@ public final class ClientBuilder {
       throw new UncheckedIOException(error);
     }
     return credentials.build();
+  }
+
+  /** Without the byte order marks that some editors write. */
+  private static InputStream pem(Path file) throws IOException {
+    var text = new String(Files.readAllBytes(file), UTF_8).replace("\uFEFF", "");
+    return new ByteArrayInputStream(text.getBytes(UTF_8));
   }
 
   /** gRPC parses the files when it is asked for a channel builder, and its errors name none of them. */

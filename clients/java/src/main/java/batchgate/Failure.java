@@ -38,9 +38,13 @@ public final class Failure {
 
   /** A sentence for a person. */
   public String message() {
-    // For a refused connection or certificate, grpc-java says only "io exception".
-    var cause = Optional.ofNullable(status.getCause()).map(Throwable::getMessage).orElse(null);
-    return Stream.of(status.getDescription(), cause).filter(Objects::nonNull).collect(joining(": "));
+    // For a refused connection or certificate, grpc-java says only "io exception", then dumps Netty's state.
+    var causes = Stream.iterate(status.getCause(), Objects::nonNull, Throwable::getCause);
+    var root = causes.reduce((outer, inner) -> inner).map(Throwable::getMessage).orElse(null);
+    return Stream.of(status.getDescription(), root)
+        .filter(Objects::nonNull)
+        .map(text -> text.replaceFirst("\nChannel Pipeline: .*", ""))
+        .collect(joining(": "));
   }
 
   /** Batch's code or the gateway's own. Empty if the gateway did not answer. */

@@ -2,6 +2,7 @@ package batchgate;
 
 import static batchgate.Gateway.error;
 import static batchgate.Gateway.seconds;
+import static org.junit.jupiter.api.Assertions.assertDoesNotThrow;
 import static org.junit.jupiter.api.Assertions.assertEquals;
 import static org.junit.jupiter.api.Assertions.assertFalse;
 import static org.junit.jupiter.api.Assertions.assertThrows;
@@ -28,10 +29,14 @@ import java.io.IOException;
 import java.io.UncheckedIOException;
 import java.nio.file.Files;
 import java.nio.file.Path;
+import java.security.KeyStore;
 import java.time.Duration;
+import java.util.Base64;
 import java.util.List;
 import java.util.Optional;
 import java.util.concurrent.ExecutionException;
+import javax.net.ssl.TrustManagerFactory;
+import javax.net.ssl.X509TrustManager;
 import org.junit.jupiter.api.AutoClose;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.Timeout;
@@ -158,6 +163,28 @@ class ClientTest {
     assertRefused(file + " are no PEM", settings().clientCertificate(file, file));
     var missing = assertThrows(UncheckedIOException.class, settings().caFile(folder.resolve("ca.pem"))::connect);
     assertTrue(missing.getMessage().contains("ca.pem"));
+  }
+
+  @Test
+  void aCaFileMayHaveAByteOrderMarkAndWindowsLineEnds(@TempDir Path folder) throws Exception {
+    var trust = TrustManagerFactory.getInstance(TrustManagerFactory.getDefaultAlgorithm());
+    trust.init((KeyStore) null);
+    var authority = ((X509TrustManager) trust.getTrustManagers()[0]).getAcceptedIssuers()[0];
+    var body = Base64.getMimeEncoder().encodeToString(authority.getEncoded());
+    var pem = "\uFEFF-----BEGIN CERTIFICATE-----\r\n" + body + "\r\n-----END CERTIFICATE-----\r\n";
+    var file = Files.writeString(folder.resolve("ca.pem"), pem);
+
+    assertDoesNotThrow(() -> settings().caFile(file).connect().close());
+  }
+
+  @Test
+  void aConnectionFailureNamesItsCause() {
+    var status = Status.UNAVAILABLE.withDescription("io exception\nChannel Pipeline: [SslHandler#0]");
+    var cause = new IOException("engine problem", new IOException("unknown authority"));
+
+    var failure = Failure.from(status.withCause(cause).asRuntimeException());
+
+    assertEquals("io exception: unknown authority", failure.message());
   }
 
   private static ClientBuilder settings() {
