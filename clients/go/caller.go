@@ -38,11 +38,15 @@ func (c caller) stream(
 ) (grpc.ClientStream, error) {
 	s := &routedStream{ctx: ctx, caller: c}
 	s.open = func(route string) (err error) {
-		s.ClientStream, err = start(withHeader(c.signed(ctx), routeHeader, route), desc, conn, method, options...)
+		routed := c.signed(ctx)
+		if route != "" {
+			routed = withHeader(routed, routeHeader, route)
+		}
+		s.ClientStream, err = start(routed, desc, conn, method, options...)
 		return translate(ctx, err)
 	}
-	if desc.ClientStreams { // Its caller may receive before it sends, so the headers cannot wait.
-		if err := s.open(route(c.account, "")); err != nil {
+	if desc.ClientStreams { // A submit uses no poller, so any replica will do.
+		if err := s.open(""); err != nil {
 			return nil, err
 		}
 	}

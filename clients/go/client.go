@@ -79,14 +79,18 @@ func Connect(address string, options Options) (*Client, error) {
 	}
 	redial := backoff.DefaultConfig
 	redial.BaseDelay, redial.MaxDelay = firstBackoff, 10*time.Second
-	conn, err := grpc.NewClient(address, append([]grpc.DialOption{
+	dial := []grpc.DialOption{
 		grpc.WithTransportCredentials(transport),
 		grpc.WithKeepaliveParams(keepalive.ClientParameters{Time: time.Minute, Timeout: 20 * time.Second}),
 		grpc.WithConnectParams(grpc.ConnectParams{Backoff: redial, MinConnectTimeout: 20 * time.Second}),
 		grpc.WithDisableRetry(), // A retry policy from DNS could repeat a write.
 		grpc.WithChainUnaryInterceptor(caller.unary),
 		grpc.WithChainStreamInterceptor(caller.stream),
-	}, options.DialOptions...)...)
+	}
+	if transport.Info().SecurityProtocol != "tls" {
+		dial = append(dial, grpc.WithNoProxy()) // A proxy would see the token.
+	}
+	conn, err := grpc.NewClient(address, append(dial, options.DialOptions...)...)
 	if err != nil {
 		return nil, err
 	}

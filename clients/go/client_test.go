@@ -49,7 +49,7 @@ func TestStreamsCarryTheirRouteAndToken(t *testing.T) {
 		equal(t, opened(c.Statistics.WatchPoolStatistics(ctx, pools)), []string{"prod/"})
 		wait := &pb.WaitForTasksRequest{Jobs: []*pb.WaitTarget{{JobId: "a"}, {JobId: "b"}}}
 		equal(t, opened(c.Workflows.WaitForTasks(ctx, wait)), []string{"prod/a"})
-		equal(t, opened(c.Workflows.SubmitTasks(ctx)), []string{"prod/"})
+		equal(t, opened(c.Workflows.SubmitTasks(ctx)), []string(nil))
 		own := metadata.AppendToOutgoingContext(ctx, "x-batchgate-route", "mine")
 		equal(t, opened(c.Statistics.WatchTaskStatistics(own, tasks)), []string{"mine"})
 	})

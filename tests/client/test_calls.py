@@ -180,3 +180,10 @@ async def test_tls_checks_the_server_and_presents_the_clients_certificate(tmp_pa
 async def test_a_bad_argument_is_named_before_any_call(arguments, message):
     with pytest.raises(ValueError, match=message):
         await batchgate.connect(**arguments).__aenter__()
+
+
+async def test_plain_text_never_goes_through_a_proxy(api, stub, monkeypatch):
+    monkeypatch.setenv("https_proxy", stub.url)
+    async with batchgate.connect(str(api.gateway.address), token="secret") as client:
+        assert [each async for each in client.list_pools()] == []
+    assert not stub.requests

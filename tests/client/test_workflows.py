@@ -108,7 +108,7 @@ async def test_submit_batches_by_count_and_bytes_and_names_its_route():
     sent = [SubmitTasksRequest.FromString(each) for each in server.requests]
     assert [len(each.tasks) for each in sent] == [500, 102, *[2] * 9]
     assert [each.terminate_job_when_done for each in sent] == [False] * 10 + [True]
-    assert (sent[0].account, server.metadata[0]["x-batchgate-route"]) == ("Eu", "eu/my%3Ajob")
+    assert (sent[0].account, server.metadata[0].get("x-batchgate-route")) == ("Eu", None)
 
 
 async def test_a_submit_without_a_summary_is_an_error():
@@ -189,7 +189,7 @@ async def test_leaving_a_wait_or_a_tail_cancels_its_call():
 async def test_a_tail_resumes_at_the_byte_that_it_reached():
     cut, piece = StatusCode.UNAVAILABLE, TailTaskFileResponse
     scripts = (
-        [piece(poll_failure={"reason": "ServerBusy"}), cut],
+        [piece(), piece(poll_failure={"reason": "ServerBusy"}), cut],
         [piece(data=b"abc", offset=97), piece(offset=100), cut],
         [piece(restarted=True), cut],
         [piece(data=b"d"), ENDED],

@@ -39,6 +39,7 @@ def open_channel(
     interceptors: list[Any] = [kind(account, token) for kind in (_Unary, _ServerStream, _TwoWayStream)]
     options = list(_OPTIONS.items())
     if credentials is None:
+        options.append(("grpc.enable_http_proxy", 0))  # A proxy would see the token.
         return aio.insecure_channel(address, options, interceptors=interceptors)
     return aio.secure_channel(address, credentials, options, interceptors=interceptors)
 
@@ -101,13 +102,13 @@ class _ServerStream(_Caller, aio.UnaryStreamClientInterceptor):
         about = next(iter(getattr(request, "jobs", ())), request)
         parent = getattr(about, "job_id", "") or getattr(about, "pool_id", "")
         return _responses(
-            await continuation(self.signed(details, route_of(request.account, parent)), request)
+            await continuation(self.signed(details, _route_of(request.account, parent)), request)
         )
 
 
 class _TwoWayStream(_Caller, aio.StreamStreamClientInterceptor):
     async def intercept_stream_stream(self, continuation: Any, details: Any, requests: Any) -> Any:
-        details = self.signed(details, route_of(self.account, ""))  # The headers leave before any request.
+        details = self.signed(details)  # A submit uses no poller, so any replica will do.
         return _responses(await continuation(details, self._each_addressed(requests)))
 
     async def _each_addressed(self, requests: Iterable[Any] | AsyncIterable[Any]) -> AsyncIterator[Any]:
@@ -119,7 +120,7 @@ class _TwoWayStream(_Caller, aio.StreamStreamClientInterceptor):
                 yield self.addressed(request)
 
 
-def route_of(account: str, parent_id: str) -> str:
+def _route_of(account: str, parent_id: str) -> str:
     """What a proxy hashes, so that all who share a poller reach the same replica."""
     return "/".join(quote(part.lower(), safe="") for part in (account, parent_id))
 

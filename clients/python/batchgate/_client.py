@@ -3,13 +3,12 @@
 import copy
 from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import asynccontextmanager
-from functools import partial
 from typing import Any, Protocol, TypeVar
 
 from grpc import aio
 
 from batchgate import _workflows
-from batchgate._channel import File, open_channel, route_of, tls_credentials
+from batchgate._channel import File, open_channel, tls_credentials
 from batchgate._watch import OnTrouble, Snapshot, set_poll_interval, watch
 from batchgate.v1.account_pb2 import ApplicationSummary, ImageInformation
 from batchgate.v1.account_service_pb2 import (
@@ -66,8 +65,7 @@ from batchgate.v1.workflow_service_pb2_grpc import WorkflowServiceStub
 class Client:
     """A connection, from `connect`: a stub for each service, workflows, watches and whole lists."""
 
-    def __init__(self, channel: aio.Channel, account: str = "") -> None:
-        self._route = partial(route_of, account)
+    def __init__(self, channel: aio.Channel) -> None:
         self.pools = PoolServiceStub(channel)
         self.nodes = NodeServiceStub(channel)
         self.jobs = JobServiceStub(channel)
@@ -91,10 +89,7 @@ class Client:
         It returns only if the job has every task, and otherwise raises `SubmitError` once all were tried.
         After any failure it is safe to call again with the same tasks.
         """
-        route = self._route(job_id)
-        return await _workflows.submit(
-            self.workflows, route, job_id, tasks, terminate_job_when_done, on_result
-        )
+        return await _workflows.submit(self.workflows, job_id, tasks, terminate_job_when_done, on_result)
 
     async def wait(
         self,
@@ -282,7 +277,7 @@ async def connect(
     files = ca_file, cert_file, key_file
     credentials = tls_credentials(*files) if tls or any(file is not None for file in files) else None
     async with open_channel(address.strip(), account, token, credentials) as channel:
-        yield Client(channel, account)
+        yield Client(channel)
 
 
 class _Page(Protocol):

@@ -8,7 +8,6 @@ from typing import Any
 
 from grpc import StatusCode, aio
 
-from batchgate._channel import ROUTE
 from batchgate._errors import Error
 from batchgate._watch import PASSING, OnTrouble, Trouble, Troubles, reconnecting
 from batchgate.v1 import workflow_pb2
@@ -107,7 +106,6 @@ class _Feed:
 
 async def submit(
     stub: Any,
-    route: str,
     job_id: str,
     tasks: Tasks,
     terminate_job_when_done: bool,
@@ -117,7 +115,7 @@ async def submit(
     # In a task of its own, since gRPC would swallow what the caller's iterable raises.
     filling = asyncio.create_task(feed.fill(tasks, terminate_job_when_done))
     filling.add_done_callback(lambda _: feed.close())
-    call = stub.SubmitTasks(feed.batches(), metadata=[(ROUTE, route)])
+    call = stub.SubmitTasks(feed.batches())
     summary: SubmitSummary | None = None
     lacking: list[SubmitResult] = []
     try:
@@ -167,7 +165,7 @@ async def tail(
         async for response in responses:
             is_last = response.HasField("task")
             is_news = response.data or response.restarted or is_last
-            if is_news or not response.HasField("poll_failure"):  # Or the file may not have been seen yet.
+            if is_news or response.offset:  # Or the file may not have been seen yet.
                 request.offset, request.last_bytes = response.offset + len(response.data), 0
             if is_news:
                 yield response

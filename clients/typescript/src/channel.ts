@@ -95,9 +95,10 @@ export class Channel {
     const call = linked(this.closed, options.signal);
     try {
       const twoWay = Symbol.asyncIterator in input;
-      const first = this.#addressed(twoWay ? {} : input); // A two-way call's headers precede its requests.
+      const first = this.#addressed(twoWay ? {} : input);
       const signed = this.#signed(options, call);
-      if (!signed.headers.get(ROUTE)) signed.headers.set(ROUTE, routeOf(first));
+      // A submit uses no poller, so any replica will do.
+      if (!twoWay && !signed.headers.get(ROUTE)) signed.headers.set(ROUTE, routeOf(first));
       for await (const response of method(twoWay ? this.#eachAddressed(input, call) : first, signed))
         yield response;
     } catch (error) {
