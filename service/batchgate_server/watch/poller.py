@@ -101,7 +101,10 @@ class Poller:
         """Raises if it is all over for a reader that counts polls from `first_poll` on."""
         if self.stopped:
             raise ShuttingDownError
-        if self._ending and self._ending.poll >= first_poll:
+        if not self._ending or self._ending.poll < first_poll:
+            return
+        # A reader that has been served was within the limits: it was a later one that asked too much.
+        if not (isinstance(self._ending.error, LimitError) and self.ledger.version >= first_poll):
             raise self._ending.error.with_traceback(None)
 
     async def wait(self, until: float, *, any_poll: bool) -> None:
@@ -141,6 +144,7 @@ class Poller:
             findings = await self.source.poll(
                 self.ledger, None if _ALL in self._wanted else set(self._wanted)
             )
+            self.ledger.apply(self.polls_begun, findings)
         except Exception as cause:
             if isinstance(cause, LimitError) or (
                 isinstance(cause, RefusedError) and cause.code == self.source.gone_code
@@ -154,7 +158,6 @@ class Poller:
                     "polls are failing", watch=self.name, reason=error.reason, request_id=error.request_id
                 )
             return True
-        self.ledger.apply(self.polls_begun, findings)
         self.read_time, self.failure = began, None
         if earlier:
             log.info("polls work again", watch=self.name)

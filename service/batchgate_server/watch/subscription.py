@@ -7,7 +7,6 @@ import msgspec
 
 from batchgate_server import tokens
 from batchgate_server.watch.entries import Kind, frames
-from batchgate_server.watch.errors import LimitError
 from batchgate_server.watch.poller import Failure, Poller
 
 HEARTBEAT_SECONDS = 15
@@ -37,23 +36,14 @@ class Subscription:
         poller, clock = self._poller, self._poller.clock
         heartbeat_at = clock.monotonic() + _QUIET_SECONDS
         while True:
-            self._check()
+            poller.check(self._first_poll)
             quiet = True
             for message in self._news(must_speak=clock.monotonic() >= heartbeat_at):
                 heartbeat_at, quiet = clock.monotonic() + _QUIET_SECONDS, False
                 yield message
-                self._check()
+                poller.check(self._first_poll)
             if quiet:
                 await poller.wait(heartbeat_at, any_poll=not self._is_current)
-
-    def _check(self) -> None:
-        try:
-            self._poller.check(self._first_poll)
-        except LimitError:
-            if (
-                self._ledger.version < self._first_poll
-            ):  # Otherwise it was a later caller that asked too much.
-                raise
 
     def _resume(self, text: str) -> int:
         token = tokens.unpack(text, _Token) if text else None
