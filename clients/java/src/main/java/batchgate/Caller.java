@@ -39,9 +39,6 @@ final class Caller implements ClientInterceptor {
         if (token != null) {
           offer(headers, AUTHORIZATION, "Bearer " + token);
         }
-        if (!type.clientSendsOneMessage()) {
-          offer(headers, ROUTE, route(account, "")); // The headers leave before any request.
-        }
         super.start(listener, headers);
       }
 
@@ -60,14 +57,11 @@ final class Caller implements ClientInterceptor {
   }
 
   /** What a proxy hashes, so that all who share a poller reach the same replica. */
-  private static String route(String account, String parentId) {
-    return encode(account) + "/" + encode(parentId);
-  }
-
   private static String route(Message request) {
     var about = Fields.list(request, "jobs", Message.class).stream().findFirst().orElse(request);
     var jobId = Fields.text(about, "job_id");
-    return route(Fields.text(request, "account"), jobId.isEmpty() ? Fields.text(about, "pool_id") : jobId);
+    var parentId = jobId.isEmpty() ? Fields.text(about, "pool_id") : jobId;
+    return encode(Fields.text(request, "account")) + "/" + encode(parentId);
   }
 
   /** Escapes all but RFC 3986's unreserved characters, as the other languages' clients do. */

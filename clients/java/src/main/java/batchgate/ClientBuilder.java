@@ -31,7 +31,7 @@ public final class ClientBuilder {
   private Path keyFile;
 
   ClientBuilder(String address) {
-    this.address = address;
+    this.address = address.strip();
   }
 
   /** The alias for requests that name none. */
@@ -70,7 +70,11 @@ public final class ClientBuilder {
 
   /** Reads the files, or throws {@link UncheckedIOException}. The first call dials. */
   public Client connect() {
-    return connect(channel(credentials()), Waiter.REAL);
+    var channel = channel(credentials());
+    if (!tls) {
+      channel.proxyDetector(target -> null); // A proxy would see the token.
+    }
+    return connect(channel, Waiter.REAL);
   }
 
   Client connect(ManagedChannelBuilder<?> channel, Waiter waiter) {

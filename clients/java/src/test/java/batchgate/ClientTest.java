@@ -68,7 +68,7 @@ class ClientTest {
         .write(SubmitTasksRequest.getDefaultInstance());
 
     assertEquals(
-        List.of("main/", "main/", "main/render", "a%2Fb/%C3%A9%20%2A~%2B%3A_-.%0A", "/j", "main/first", "main/"),
+        List.of("main/", "main/", "main/render", "a%2Fb/%C3%A9%20%2A~%2B%3A_-.%0A", "/j", "main/first", "null"),
         gateway.sent(Caller.ROUTE));
     assertEquals(List.of("Main", "Main", "Main", "A/b", "", "Main", "Main"), gateway.sent("account"));
   }
