@@ -63,6 +63,12 @@ async def _list_polls(request: web.Request) -> web.Response:
     return web.json_response(body=msgspec.json.encode(_jobs[request.match_info["id"]].polls))
 
 
+@_routes.get("/applications")
+async def _list_applications(_request: web.Request) -> web.Response:
+    """The gateway's check of its account at start-up."""
+    return web.json_response({"value": []})
+
+
 @_routes.get("/jobs/{id}")
 async def _get_job(request: web.Request) -> web.Response:
     watched = _jobs[request.match_info["id"]]

@@ -4,13 +4,16 @@ import asyncio
 import secrets
 import time
 from statistics import mean, median
+from typing import NamedTuple
+
+import grpc
 
 from batchgate.v1.task_pb2 import TASK_STATE_COMPLETED
 from benchmarks.job import Job
 from benchmarks.rig import Rig, start_rig
 from benchmarks.rows import Benchmark, Row
 from benchmarks.sizes import Sizes
-from benchmarks.watcher import Watcher, checkpoints, connections
+from benchmarks.watcher import STREAMS_PER_CONNECTION, Watcher, checkpoints, connections
 
 _FINISHED = Job("finished", tasks=10, slots=10, done=10_000)
 _BYTES_PER_TASK = 1000
@@ -162,22 +165,19 @@ async def stalled(sizes: Sizes) -> list[Row]:
     job = Job(_new_id(), tasks=1200, slots=20, done=1180, gap=3600)  # A snapshot of several messages.
     async with start_rig() as rig:
         await rig.add(job)
-        readers = [Watcher(channel, job) for channel in await connections(rig, sizes.stalled // 10)]
+        readers = await connections(rig, sizes.stalled // 10)
         before = await _pace(rig, job, readers, sizes.polls)
-        memory = rig.memory()
-        stuck = [Watcher(each, job) for each in await connections(rig, sizes.stalled, *_SMALL_WINDOW)]
-        await rig.until_open(len(readers) + len(stuck))
-        during = await _pace(rig, job, readers, sizes.polls)
-        memory, last_poll = rig.memory() - memory, readers[0].read_time
-        await _cancel(rig, readers, leaving=len(stuck))
-
-        # Had a snapshot fitted in the buffers, its checkpoint would be an old one.
-        blocked = 0
+        memory, stuck = rig.memory(), []
+        channels = await connections(rig, sizes.stalled, *_SMALL_WINDOW)
+        for start in range(0, sizes.stalled, STREAMS_PER_CONNECTION):
+            stuck += [Watcher(each, job) for each in channels[start : start + STREAMS_PER_CONNECTION]]
+            await rig.until_open(len(stuck))
+        during = await _pace(rig, job, readers, sizes.polls, stalled=len(stuck))
+        memory, blocked = rig.memory() - memory, 0
         for watcher in stuck:
-            await watcher.checkpoint()
-            blocked += watcher.read_time >= last_poll
+            await watcher.checkpoint()  # Had its snapshot fitted in the buffers, this would be an old one.
+            blocked += watcher.read_time >= during.last_poll
             watcher.cancel()
-        readers = [Watcher(channel, job) for channel in await connections(rig, len(readers))]
         after = await _pace(rig, job, readers, sizes.polls)
 
     rows = [
@@ -194,14 +194,22 @@ async def stalled(sizes: Sizes) -> list[Row]:
     return rows
 
 
-async def _pace(rig: Rig, job: Job, readers: list[Watcher], polls: int) -> tuple[float, float]:
-    """The median seconds from a poll's start to a reader, and the gateway's CPU seconds for a poll."""
+class _Pace(NamedTuple):
+    delay: float  # Median seconds from a poll's start to a reader.
+    cpu: float  # The gateway's seconds for a poll.
+    last_poll: float
+
+
+async def _pace(rig: Rig, job: Job, channels: list[grpc.aio.Channel], polls: int, stalled: int = 0) -> _Pace:
+    readers = [Watcher(channel, job) for channel in channels]
     for _ in range(2):  # Past the snapshots, and then past what piled up meanwhile.
         now = time.time()
         await asyncio.gather(*(reader.catch_up(now) for reader in readers))
     cpu, first = rig.cpu_seconds(), len(await rig.polls(job))
     delays = [delay for _ in range(polls) for delay in await checkpoints(readers)]
-    return median(delays), (rig.cpu_seconds() - cpu) / max(1, len(await rig.polls(job)) - first)
+    cpu = (rig.cpu_seconds() - cpu) / max(1, len(await rig.polls(job)) - first)
+    await _cancel(rig, readers, leaving=stalled)
+    return _Pace(median(delays), cpu, readers[0].read_time)
 
 
 def _new_id() -> str:
