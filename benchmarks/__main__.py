@@ -14,7 +14,7 @@ BENCHMARKS: dict[str, Benchmark] = {**streams.BENCHMARKS}
 
 @click.command(epilog=f"Names: {', '.join(BENCHMARKS)}.")
 @click.argument("names", nargs=-1, type=click.Choice(list(BENCHMARKS)), metavar="[NAME]...")
-@click.option("--quick", is_flag=True, help="Run smaller sizes, in about a minute.")
+@click.option("--quick", is_flag=True, help="Run at smaller sizes.")
 def main(names: tuple[str, ...], quick: bool) -> None:
     """Run the named benchmarks, or all, and fail if a target is missed."""
     if sys.platform != "linux":
