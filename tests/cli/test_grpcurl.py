@@ -65,15 +65,25 @@ def test_a_stream_shows_statistics_and_then_a_change(gateway, kind, data):
         command(gateway, rpc, data={**data, "poll_interval": "1s"}), stdout=subprocess.PIPE, text=True
     ) as process:
         try:
-            first, second = read_message(process.stdout), read_message(process.stdout)
+            snapshot = read_until(process.stdout, "checkpoint")
+            change = read_until(process.stdout, "updated")[-1]
         finally:
             process.kill()
-    before = {sample["id"]: sample for sample in first["updated"]}
-    assert first["resync"]
+    before = {sample["id"]: sample for message in snapshot for sample in message.get("updated", [])}
+    assert snapshot[0]["resync"]
     assert any("stats" in sample for sample in before.values())
-    assert "resync" not in second
-    assert [sample for sample in second["updated"] if sample != before.get(sample["id"])]
+    assert "resync" not in change
+    assert [sample for sample in change["updated"] if sample != before.get(sample["id"])]
+
+
+def read_until(stream, field):
+    messages = [read_message(stream)]
+    while field not in messages[-1]:
+        messages.append(read_message(stream))
+    return messages
 
 
 def read_message(stream):
-    return json.loads("".join(iter(lambda: stream.readline() or "}\n", "}\n")) + "}")
+    text = "".join(iter(lambda: stream.readline() or "}\n", "}\n"))
+    assert text, "grpcurl has ended"
+    return json.loads(text + "}")
