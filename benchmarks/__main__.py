@@ -5,11 +5,11 @@ import sys
 import click
 import uvloop
 
-from benchmarks import streams
+from benchmarks import decoding, streams
 from benchmarks.rows import Benchmark
 from benchmarks.sizes import FULL, QUICK
 
-BENCHMARKS: dict[str, Benchmark] = {**streams.BENCHMARKS}
+BENCHMARKS: dict[str, Benchmark] = {**decoding.BENCHMARKS, **streams.BENCHMARKS}
 
 
 @click.command(epilog=f"Names: {', '.join(BENCHMARKS)}.")

@@ -37,6 +37,7 @@ async def test_every_benchmark_runs_and_counts_what_it_was_given():
     values = {row.label: row.value for rows in reports for row in rows}
 
     counts = {
+        "Tasks that both read alike": 100,
         "Subscribers served": 20,
         "Requests in a poll": 3,
         "Tasks in the full list": 1000,

@@ -10,6 +10,7 @@ from google.protobuf.message import Message
 
 from batchgate_server.codec import times
 from batchgate_server.codec.errors import MalformedJsonError
+from batchgate_server.codec.fast import try_decode
 from batchgate_server.codec.names import rules, wire_name, wire_values
 
 Json = bytes | msgspec.Raw
@@ -82,6 +83,11 @@ class Decoder:
         self._plans: dict[Descriptor, dict[str, _Setter]] = {}
 
     def decode(self, json: Json, into: Message) -> None:
+        """Fills an empty message."""
+        if not try_decode(json, into):
+            self.decode_plainly(json, into)
+
+    def decode_plainly(self, json: Json, into: Message) -> None:
         try:
             value = msgspec.json.decode(json, type=dict)
         except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
