@@ -173,3 +173,11 @@ async def test_a_write_whose_handshake_never_ends_was_not_applied(stub, clock):
         "TIMED_OUT",
         {"applied": "no"},
     )
+
+
+async def test_a_deadline_that_is_up_is_not_taken_for_throttling(clock):
+    budget = Budget(clock, 1)
+    await budget.acquire(clock.monotonic(), is_poll=False)
+    with pytest.raises(ThrottledError):
+        async with clock.skipping_waits():
+            await budget.acquire(clock.monotonic() + 1, is_poll=False)

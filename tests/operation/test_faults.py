@@ -182,15 +182,12 @@ async def test_a_download_of_a_range_ends_though_the_body_does_not(api, stub):
     assert (failed.reason, failed.code) == ("BAD_REPLY", INTERNAL)
 
 
-async def test_a_callers_own_deadline_is_met_with_the_cause(api, stub):
+@pytest.mark.parametrize("rpc", ["ListPools", "GetUsage"])
+async def test_a_callers_own_deadline_is_met_with_the_cause(api, stub, rpc):
     stub.answer = hang
-    calls = [api.ListPools(timeout=1), api.GetUsage(timeout=1)]
-    for failed in await asyncio.gather(*map(failure, calls)):
-        # On a busy machine the caller's own timer can win.
-        assert (failed.code, failed.reason) in [
-            (UNAVAILABLE, "TIMED_OUT"),
-            (StatusCode.DEADLINE_EXCEEDED, ""),
-        ]
+    failed = await failure(getattr(api, rpc)(timeout=1))
+    # On a busy machine the caller's own timer can win.
+    assert (failed.code, failed.reason) in [(UNAVAILABLE, "TIMED_OUT"), (StatusCode.DEADLINE_EXCEEDED, "")]
 
 
 async def test_a_next_link_to_another_host_is_read_from_batch_itself(api, stub, elsewhere):

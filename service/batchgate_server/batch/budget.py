@@ -35,7 +35,7 @@ class Budget:
     async def acquire(self, deadline: float, *, is_poll: bool) -> None:
         """Takes a place, to be given back with `release`."""
         lane = self._polls if is_poll else self._calls
-        if self._opens_at < deadline:
+        if self._opens_at <= deadline:
             ticket = _Ticket(deadline)
             lane.waiting.append(ticket)
             self._admit()
@@ -73,7 +73,7 @@ class Budget:
         self._cooled_at = max(self._cooled_at, self._clock.monotonic() + pause)
         self._opens_at = max(self._opens_at, self._cooled_at)
         for ticket in (*self._calls.waiting, *self._polls.waiting):
-            if ticket.deadline <= self._opens_at:
+            if ticket.deadline < self._opens_at:
                 ring(ticket.alarm)
 
     def _admit(self) -> None:
