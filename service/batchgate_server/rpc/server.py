@@ -30,6 +30,11 @@ _OPTIONS = [
 _LAST_WORDS = 1.0  # Seconds for final statuses to leave. A reader that has stalled is not waited for.
 
 
+def _is_no_departure(record: logging.LogRecord) -> bool:
+    """gRPC logs an error when a caller leaves just as its reply is sent. That is no fault of the gateway."""
+    return not record.getMessage().startswith("ExecuteBatchError raised in core")
+
+
 def _quotes_no_header(record: logging.LogRecord) -> bool:
     """gRPC logs the whole of a header that is not UTF-8, which may be a token."""
     return not str(record.msg).startswith("Invalid encoding")
@@ -67,7 +72,8 @@ class _Health(health_pb2_grpc.HealthServicer):
 
 class RpcServer:
     def __init__(self, dispatcher: Dispatcher, handlers: Mapping[str, Handler], settings: Settings) -> None:
-        logging.getLogger("grpc._cython.cygrpc").addFilter(_quotes_no_header)
+        for keep in (_quotes_no_header, _is_no_departure):
+            logging.getLogger("grpc._cython.cygrpc").addFilter(keep)
         self._dispatcher = dispatcher
         self._server = grpc.aio.server(
             options=[
