@@ -9,6 +9,7 @@ from typing import Protocol, TypeVar
 
 import structlog
 
+from batchgate.v1.sample_pb2 import PollFailure
 from batchgate_server.batch.errors import BadReplyError, BatchError, RefusedError
 from batchgate_server.clock import Clock, new_alarm, ring
 from batchgate_server.codec import MalformedJsonError
@@ -47,6 +48,11 @@ class Wish:
 class Failure:
     error: BatchError
     since: float  # When the first of this run of failed polls began.
+
+    def report(self) -> PollFailure:
+        report = PollFailure(reason=self.error.reason[:200], message=str(self.error)[:1000])
+        report.since.FromMicroseconds(round(self.since * 1e6))
+        return report
 
 
 @dataclass(frozen=True, slots=True)

@@ -10,8 +10,7 @@ from batchgate_server.watch.entries import Kind, frames
 from batchgate_server.watch.poller import Failure, Poller
 
 HEARTBEAT_SECONDS = 15
-_QUIET_SECONDS = HEARTBEAT_SECONDS - 1  # A heartbeat must arrive within the interval, not leave at its end.
-_MAX_MESSAGE_CHARS = 1000
+QUIET_SECONDS = HEARTBEAT_SECONDS - 1  # A heartbeat must arrive within the interval, not leave at its end.
 
 
 class _Token(msgspec.Struct, array_like=True, tag=1):
@@ -34,12 +33,12 @@ class Subscription:
 
     async def messages(self) -> AsyncGenerator[bytes, None]:
         poller, clock = self._poller, self._poller.clock
-        heartbeat_at = clock.monotonic() + _QUIET_SECONDS
+        heartbeat_at = clock.monotonic() + QUIET_SECONDS
         while True:
             poller.check(self._first_poll)
             quiet = True
             for message in self._news(must_speak=clock.monotonic() >= heartbeat_at):
-                heartbeat_at, quiet = clock.monotonic() + _QUIET_SECONDS, False
+                heartbeat_at, quiet = clock.monotonic() + QUIET_SECONDS, False
                 yield message
                 poller.check(self._first_poll)
             if quiet:
@@ -118,8 +117,4 @@ def _checkpoint(kind: Kind, epoch: bytes, ids: bytes, poll: int, read_time: floa
 
 
 def _failure(kind: Kind, failure: Failure) -> bytes:
-    response = kind.response_type()
-    response.poll_failure.reason = failure.error.reason[:_MAX_MESSAGE_CHARS]
-    response.poll_failure.message = str(failure.error)[:_MAX_MESSAGE_CHARS]
-    response.poll_failure.since.FromMicroseconds(round(failure.since * 1e6))
-    return bytes(response.SerializeToString())
+    return bytes(kind.response_type(poll_failure=failure.report()).SerializeToString())

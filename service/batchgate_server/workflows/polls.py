@@ -4,9 +4,7 @@ from batchgate.v1.sample_pb2 import PollFailure
 from batchgate_server.batch.errors import BadReplyError, BatchError
 from batchgate_server.codec import MalformedJsonError
 from batchgate_server.watch.poller import Failure, Poller
-from batchgate_server.watch.subscription import HEARTBEAT_SECONDS
-
-QUIET_SECONDS = HEARTBEAT_SECONDS - 1
+from batchgate_server.watch.subscription import QUIET_SECONDS
 
 
 class Follower:
@@ -44,8 +42,5 @@ class Follower:
         )
 
     def failure(self) -> PollFailure | None:
-        if not (failure := self.poller.failure or self._own_failure):
-            return None
-        report = PollFailure(reason=failure.error.reason[:200], message=str(failure.error)[:1000])
-        report.since.FromMicroseconds(round(failure.since * 1e6))
-        return report
+        failure = self.poller.failure or self._own_failure
+        return failure.report() if failure else None

@@ -25,12 +25,12 @@ from batchgate_server.batch.routes import request_for
 from batchgate_server.clock import Clock, new_alarm, ring
 from batchgate_server.codec import InvalidFieldError, MalformedJsonError
 from batchgate_server.watch.details import make_safe
-from batchgate_server.watch.subscription import HEARTBEAT_SECONDS
+from batchgate_server.watch.subscription import HEARTBEAT_SECONDS, QUIET_SECONDS
 from batchgate_server.watch.survey import mask_for
 from batchgate_server.watch.tasks import TASKS
 from batchgate_server.watch.watches import Watches
 from batchgate_server.workflows.errors import GoneError, is_final
-from batchgate_server.workflows.polls import QUIET_SECONDS, Follower
+from batchgate_server.workflows.polls import Follower
 from batchgate_server.workflows.tally import never_started
 
 DEFAULT_INTERVAL = 2.0
