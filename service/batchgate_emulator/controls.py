@@ -12,7 +12,7 @@ from .faults import Fault, Faults, Kind
 from .model.account import Account, Application
 from .model.node import NodeState
 from .model.script import Script
-from .rest.server import operations
+from .rest.server import OPERATIONS
 from .ticks import from_seconds
 
 
@@ -81,7 +81,7 @@ class Controls:
 
         A "throttle" or an "error" refuses the request. A "lost_reply" applies it, then drops the connection.
         """
-        if operation is not None and operation not in (names := sorted(each.name for each in operations())):
+        if operation is not None and operation not in (names := sorted(each.name for each in OPERATIONS)):
             raise ValueError(f"there is no operation {operation!r}; there are {', '.join(names)}")
         self._faults.pending.append(
             Fault(kind, operation, times, rate, Random(seed), status, code, retry_after)

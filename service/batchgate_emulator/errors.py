@@ -1,5 +1,9 @@
 """Batch's error codes, and the one exception that carries them."""
 
+from typing import Any
+
+from .ticks import iso_time
+
 # NotEmulated is our own code. It is a 400, since a 5xx would invite retries.
 _CODES = {
     400: """
@@ -54,6 +58,13 @@ class BatchError(Exception):
         self.status = STATUSES[code]
         self.values = values
         self.headers: dict[str, str] = {}
+
+    def body(self, request_id: str, time: int) -> dict[str, Any]:
+        text = f"{self}\nRequestId:{request_id}\nTime:{iso_time(time)}"
+        body: dict[str, Any] = {"code": self.code, "message": {"lang": "en-US", "value": text}}
+        if self.values:
+            body["values"] = [{"key": key, "value": value} for key, value in self.values.items()]
+        return body
 
 
 def not_emulated(what: str) -> BatchError:

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 
-from batchgate_emulator.rest.server import operations
+from batchgate_emulator.rest.server import OPERATIONS
 
 from .clients import every, job_body, sdk_client, set_up, task_body
 
@@ -82,5 +82,5 @@ async def test_every_operation_answers_with_its_recorded_status(emulator):
 
 
 def test_the_table_leaves_no_operation_out():
-    ours = {it.name for it in operations() if it.path.startswith("/job") or "/files" in it.path}
+    ours = {it.name for it in OPERATIONS if it.path.startswith("/job") or "/files" in it.path}
     assert ours == STATUS.keys()

@@ -48,7 +48,7 @@ class Account:
         self.catch_up: Callable[[], None] = lambda: None
         self.pools = Index[Pool]("pool")
         self.jobs = Index[Job]("job")
-        self.schedules = Index[Schedule]("schedule")
+        self.schedules = Index[Schedule]("job schedule")
         self.applications = Index[Application]("application")
         self._troubles: dict[str, Trouble] = {}
         self._runner = Runner(lambda: self.catch_up()) if run_tasks else None

@@ -33,7 +33,8 @@ class Index(Generic[T]):
     def __getitem__(self, id: str) -> T:
         item = self.get(id)
         if item is None:
-            raise BatchError(f"{self._noun.title()}NotFound", f"There is no {self._noun} {id!r}.")
+            code = self._noun.title().replace(" ", "") + "NotFound"
+            raise BatchError(code, f"There is no {self._noun} {id!r}.")
         return item
 
     def get(self, id: str) -> T | None:

@@ -32,8 +32,6 @@ if TYPE_CHECKING:
     from .node import Node
     from .schedule import Schedule
 
-PASSING = 1 * SECOND  # The least time spent disabling, enabling or terminating.
-_ALL_COMPLETE = 2 * SECOND  # Until a job notices that it has no unfinished task.
 _YEAR_1601 = -11_644_473_600 * SECOND  # The service gives this as a new job manager's lastModified.
 
 
@@ -164,7 +162,7 @@ class Job(Resource[JobState]):
             if not self._step.action:
                 self._step.after(0, self._settle)
         elif self._all_complete:
-            self._step.after(_ALL_COMPLETE, self._settle)
+            self._step.after(timings.ALL_COMPLETE, self._settle)
 
     def add_task(self, spec: TaskSpec) -> Task:
         self.require_open()
@@ -299,7 +297,7 @@ class Job(Resource[JobState]):
             self.task_counts[name] += change
             self.slot_counts[name] += change * task.spec.required_slots
 
-    def _pass(self, state: JobState, delay: int = PASSING) -> None:
+    def _pass(self, state: JobState, delay: int = timings.PASSING) -> None:
         self._enter(state)
         self.scheduler.dismiss(self)
         self._step.after(delay, self._settle)

@@ -81,6 +81,10 @@ class Node:
         self._timer.after(timings.CREATING, self._start)
 
     @property
+    def affinity_id(self) -> str:
+        return f"TVM:{self.id}"
+
+    @property
     def schedulable(self) -> bool:
         return self.scheduling and self.state in _READY
 

@@ -81,10 +81,6 @@ class Pool(Resource[PoolState]):
         self._begin_resize(VacateOption.REQUEUE)
 
     @property
-    def cores_per_node(self) -> int:
-        return self.spec.cores_per_node
-
-    @property
     def trouble(self) -> Trouble:
         return self.account.trouble(self.id)
 
@@ -223,7 +219,7 @@ class Pool(Resource[PoolState]):
             if dedicated
             else ResizeError.AccountLowPriorityCoreQuotaReached
         )
-        limits = {quota: self.account.spare_cores(dedicated) // self.cores_per_node}
+        limits = {quota: self.account.spare_cores(dedicated) // self.spec.cores_per_node}
         if self.spec.enable_inter_node_communication:
             limits[ResizeError.AllocationFailed] = (
                 _MAX_COMMUNICATING - self._staying(True) - self._staying(False)

@@ -14,7 +14,7 @@ from ..specs.schedule import ScheduleSpec, Timetable
 from ..ticks import FOREVER
 from . import timings
 from .index import Index
-from .job import PASSING, Job, JobState
+from .job import Job, JobState
 from .lease import Lease
 from .resource import Resource
 from .timeline import Timer
@@ -91,7 +91,7 @@ class Schedule(Resource[ScheduleState]):
     def terminate(self, *, force: bool) -> None:
         if not (force and self.state is ScheduleState.TERMINATING):
             self.require_open()
-            self._close(ScheduleState.TERMINATING, PASSING)
+            self._close(ScheduleState.TERMINATING, timings.PASSING)
         if (job := self.recent) and (job.open or (force and job.state is JobState.TERMINATING)):
             job.terminate("TerminateWorkitem", force=force)
 

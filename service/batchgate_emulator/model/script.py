@@ -13,6 +13,11 @@ _EXIT = re.compile(r"\bexit\s+(?:/[bB]\s+)?(-?\d{1,10})\b")
 _SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
 
 
+class CommandState(Choice):
+    RUNNING = "running"
+    COMPLETED = "completed"
+
+
 class Result(Choice):
     SUCCESS = "success"
     FAILURE = "failure"
@@ -43,6 +48,10 @@ class Attempts:
     failure: Failure | None = None
     retries: int = 0
     last_retry: int | None = None
+
+    @property
+    def state(self) -> CommandState:
+        return CommandState.RUNNING if self.ended is None else CommandState.COMPLETED
 
     @property
     def result(self) -> Result | None:

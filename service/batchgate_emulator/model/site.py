@@ -5,22 +5,16 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING
 
-from ..specs.base import Choice
 from ..specs.job import PreparationTask, ReleaseTask
 from .files import Folder
 from .processes import Measured
 from .run import Run, start_run
-from .script import Attempts, Failure, Result
+from .script import Attempts, CommandState, Failure, Result
 
 if TYPE_CHECKING:
     from .disk import Disk
     from .job import Job
     from .task import Task
-
-
-class ChoreState(Choice):
-    RUNNING = "running"
-    COMPLETED = "completed"
 
 
 class Chore:
@@ -35,10 +29,6 @@ class Chore:
         self._then = then
         self.run = start_run(self, site)
 
-    @property
-    def state(self) -> ChoreState:
-        return ChoreState.COMPLETED if self.attempts.result else ChoreState.RUNNING
-
     def exited(self, exit_code: int | None, failure: Failure | None) -> None:
         now = self._site.job.timeline.now
         if exit_code and self.attempts.retry(now, self.spec.constraints.max_task_retry_count or 0):
@@ -48,7 +38,7 @@ class Chore:
             self._then()
 
     def terminate(self) -> None:
-        if self.state is ChoreState.RUNNING:
+        if self.attempts.state is CommandState.RUNNING:
             self.run.stop()
             self.exited(None, Failure.TERMINATED)
 
@@ -111,7 +101,7 @@ class Site:
             self.release = Chore(self, spec, self._released)
 
     def interrupt(self) -> None:
-        if self.preparation and self.preparation.state is ChoreState.RUNNING:
+        if self.preparation and self.preparation.attempts.state is CommandState.RUNNING:
             self._prepare_again = True
             self.preparation.terminate()
         if self.release:

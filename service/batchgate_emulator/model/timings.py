@@ -1,4 +1,4 @@
-"""How long things take. docs/emulator.md lists the same figures."""
+"""How long things take. The emulator's pages under docs/ list the same figures."""
 
 from ..ticks import SECOND
 
@@ -12,5 +12,7 @@ STOPPING = 2 * SECOND
 LEAVING = 5 * SECOND
 DELETING = 5 * SECOND
 RUNNING = 5 * SECOND
+PASSING = 1 * SECOND  # The least time spent disabling, enabling or terminating.
+ALL_COMPLETE = 2 * SECOND  # Until a job notices that it has no unfinished task.
 SHORTEST_RETRY = 1 * SECOND  # Without it, endless retries of an instant failure would stop time.
 ROLL_UP = 5 * SECOND

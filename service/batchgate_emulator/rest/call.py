@@ -10,6 +10,7 @@ from ..model.job import Job
 from ..model.node import Node
 from ..model.pool import Pool
 from ..model.resource import Resource
+from ..model.schedule import Schedule
 from ..model.task import Task
 from ..specs.base import Spec, parse
 from ..specs.pool import VacateOption
@@ -75,6 +76,9 @@ class Call:
 
     def job(self) -> Job:
         return self.account.jobs[self.ids["jobId"]]
+
+    def schedule(self) -> Schedule:
+        return self.account.schedules[self.ids["jobScheduleId"]]
 
     def task(self) -> Task:
         return self.job().tasks[self.ids["taskId"]]

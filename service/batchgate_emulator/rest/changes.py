@@ -1,4 +1,4 @@
-"""What the operations that change a job, a schedule or a task have in common."""
+"""What the operations that change a resource have in common."""
 
 from functools import cache
 from typing import Any, TypeVar

@@ -13,7 +13,7 @@ from . import paging
 from .call import Call, Json, Operation, Reply
 from .changes import flag
 from .filters import Comparison, Property, parse_filter, text
-from .view import PAGE, metadata_url
+from .view import PAGE, page_of
 
 _RANGE = re.compile(r"bytes=([0-9]{1,19})-([0-9]{0,19})")
 _FILTERS = {"name": Property(text, ("startswith",), str.lower)}
@@ -77,13 +77,7 @@ def _list(call: Call, root: Folder) -> Reply:
         pair for pair in walk(root, enter) if pair[0] > last and (not condition or condition.matches(pair[0]))
     )
     found = heapq.nsmallest(size + 1, wanted, key=itemgetter(0))
-    body: Json = {"odata.metadata": metadata_url(call, "files"), "value": []}
-    if found and (link := paging.detour(call)):
-        return Reply(200, body | {"odata.nextLink": link})
-    body["value"] = [_entry(call, *pair) for pair in found[:size]]
-    if len(found) > size:
-        body["odata.nextLink"] = paging.next_link(call, found[size - 1][0])
-    return Reply(200, body)
+    return page_of(call, "files", found, itemgetter(0), lambda pair: _entry(call, *pair))
 
 
 def _headers(call: Call, name: str, item: File | Folder) -> dict[str, str]:

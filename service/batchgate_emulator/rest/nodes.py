@@ -6,8 +6,7 @@ from operator import attrgetter
 from msgspec.structs import replace
 
 from ..model.node import Node, NodeState
-from ..model.script import Result
-from ..specs.base import Choice
+from ..model.script import CommandState, Result
 from ..specs.node import Deallocate, DisableScheduling, Reboot, Reimage
 from ..ticks import iso_time
 from .access import endpoints
@@ -20,19 +19,8 @@ _AGENT_VERSION = "1.12.7"
 _UNUSABLE = {"code": "NodeUnusable", "message": "The control API made the node unusable"}
 
 
-class StartTaskState(Choice):
-    RUNNING = "running"
-    COMPLETED = "completed"
-
-
-def _start_task_state(node: Node) -> StartTaskState | None:
-    if not node.start_task:
-        return None
-    return StartTaskState.COMPLETED if node.start_task.result else StartTaskState.RUNNING
-
-
 def _start_task_info(node: Node, _: Call) -> Json | None:
-    return {"state": _start_task_state(node), **attempts_info(node.start_task)} if node.start_task else None
+    return {"state": node.start_task.state, **attempts_info(node.start_task)} if node.start_task else None
 
 
 def _of_start_task(name: str) -> Callable[[Node], object]:
@@ -72,7 +60,7 @@ NODES = View[Node](
         "lastBootTime": time_of("booted"),
         "allocationTime": time_of("allocated"),
         "ipAddress": attribute("address"),
-        "affinityId": lambda node, _: f"TVM:{node.id}",
+        "affinityId": attribute("affinity_id"),
         "vmSize": attribute("pool.vm_size"),
         "totalTasksRun": attribute("tasks_run"),
         "totalTasksSucceeded": attribute("tasks_succeeded"),
@@ -95,7 +83,7 @@ NODES = View[Node](
         "stateTransitionTime": Property(time, ORDER, attrgetter("since")),
         "lastBootTime": Property(time, ORDER, attrgetter("booted")),
         "allocationTime": Property(time, ORDER, attrgetter("allocated")),
-        "startTaskInfo/state": Property(one_of(StartTaskState), EQ, _start_task_state),
+        "startTaskInfo/state": Property(one_of(CommandState), EQ, _of_start_task("state")),
         "startTaskInfo/result": Property(one_of(Result), EQUALITY, _of_start_task("result")),
         "startTaskInfo/exitCode": Property(integer, ORDER, _of_start_task("exit_code")),
         "startTaskInfo/startTime": Property(time, ORDER, _of_start_task("started")),
@@ -116,40 +104,40 @@ def reimage_node(call: Call) -> Reply:
     option = call.parse_optional(Reimage).node_reimage_option
     call.check_option("nodeReimageOption", option)
     call.node().reimage(option)
-    return _done(202, call)
+    return _done(call, 202)
 
 
 def reboot_node(call: Call) -> Reply:
     option = call.parse_optional(Reboot).node_reboot_option
     call.check_option("nodeRebootOption", option)
     call.node().reboot(option)
-    return _done(202, call)
+    return _done(call, 202)
 
 
 def deallocate_node(call: Call) -> Reply:
     option = call.parse_optional(Deallocate).node_deallocate_option
     call.check_option("nodeDeallocateOption", option)
     call.node().deallocate(option)
-    return _done(202, call)
+    return _done(call, 202)
 
 
 def start_node(call: Call) -> Reply:
     call.node().start()
-    return _done(202, call)
+    return _done(call, 202)
 
 
 def disable_node_scheduling(call: Call) -> Reply:
     option = call.parse_optional(DisableScheduling).node_disable_scheduling_option
     call.node().set_scheduling(False, option)
-    return _done(200, call)
+    return _done(call, 200)
 
 
 def enable_node_scheduling(call: Call) -> Reply:
     call.node().set_scheduling(True)
-    return _done(200, call)
+    return _done(call, 200)
 
 
-def _done(status: int, call: Call) -> Reply:
+def _done(call: Call, status: int) -> Reply:
     return Reply(status, headers={"DataServiceId": call.url})
 
 

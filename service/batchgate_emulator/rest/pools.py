@@ -2,6 +2,7 @@
 
 from collections import Counter
 from operator import attrgetter
+from typing import Any
 
 from msgspec import UNSET
 from msgspec.structs import asdict, replace
@@ -23,6 +24,7 @@ from ..specs.pool import (
 )
 from ..ticks import iso_time
 from .call import Call, Json, Operation, Reply, created, version_headers
+from .changes import changed, checked, patch
 from .filters import EQ, EQUALITY, ORDER, PREFIX, Property, boolean, one_of, text, time
 from .stats import pool_stats
 from .view import GET, LIST, PAGE, RESOURCE_FIELDS, View, absent, attribute, echoed, entity, time_of
@@ -115,10 +117,10 @@ NODE_COUNTS = View[Pool](
 )
 
 
-def _check_version(call: Call, spec: PoolSpec | PoolPatch) -> None:
-    machine = spec.virtual_machine_configuration
+def _check_version(call: Call, fields: dict[str, Any]) -> None:
+    machine = fields.get("virtual_machine_configuration")
     latest_only = {
-        "vmSkuProfile": spec.vm_sku_profile,
+        "vmSkuProfile": fields.get("vm_sku_profile"),
         "virtualMachineConfiguration.hardwareProfile": machine and machine.hardware_profile,
         "virtualMachineConfiguration.placement": machine and machine.placement,
         "virtualMachineConfiguration.resiliencyPolicy": machine and machine.resiliency_policy,
@@ -128,29 +130,19 @@ def _check_version(call: Call, spec: PoolSpec | PoolPatch) -> None:
             raise unknown_property(name)
 
 
-def _checked_pool(call: Call) -> Pool:
-    pool = call.pool()
-    call.check_conditions(pool)
-    return pool
-
-
-def _changed(status: int, call: Call) -> Reply:
-    return Reply(status, headers={**version_headers(call.pool()), "DataServiceId": call.url})
-
-
 def create_pool(call: Call) -> Reply:
     spec = call.parse(PoolSpec)
-    _check_version(call, spec)
+    _check_version(call, asdict(spec))
     pool = call.account.create_pool(spec)
     return created(pool, call.pool_url(pool))
 
 
 def get_pool(call: Call) -> Reply:
-    return POOLS.one(call, _checked_pool(call))
+    return POOLS.one(call, checked(call, call.pool()))
 
 
 def pool_exists(call: Call) -> Reply:
-    return Reply(200, headers=version_headers(_checked_pool(call)))
+    return Reply(200, headers=version_headers(checked(call, call.pool())))
 
 
 def list_pools(call: Call) -> Reply:
@@ -158,47 +150,53 @@ def list_pools(call: Call) -> Reply:
 
 
 def update_pool(call: Call) -> Reply:
-    patch = call.parse(PoolPatch)
-    _check_version(call, patch)
-    given = {name: value for name, value in asdict(patch).items() if value is not UNSET}
-    _checked_pool(call).update({name: UNSET if value == () else value for name, value in given.items()})
-    return _changed(200, call)
+    fields = patch(call, PoolPatch)
+    _check_version(call, fields)
+    pool = checked(call, call.pool())
+    pool.update({name: UNSET if value == () else value for name, value in fields.items()})
+    return changed(call, 200, pool)
 
 
 def replace_pool_properties(call: Call) -> Reply:
     properties = call.parse(PoolProperties)
-    call.pool().update({name: value or UNSET for name, value in asdict(properties).items()})
-    return _changed(204, call)
+    pool = call.pool()
+    pool.update({name: value or UNSET for name, value in asdict(properties).items()})
+    return changed(call, 204, pool)
 
 
 def resize_pool(call: Call) -> Reply:
     resize = call.parse(Resize)
     call.check_option("nodeDeallocationOption", resize.node_deallocation_option)
-    _checked_pool(call).resize(resize)
-    return _changed(202, call)
+    pool = checked(call, call.pool())
+    pool.resize(resize)
+    return changed(call, 202, pool)
 
 
 def stop_pool_resize(call: Call) -> Reply:
-    _checked_pool(call).stop_resize()
-    return _changed(202, call)
+    pool = checked(call, call.pool())
+    pool.stop_resize()
+    return changed(call, 202, pool)
 
 
 def remove_nodes(call: Call) -> Reply:
     removal = call.parse(RemoveNodes)
     call.check_option("nodeDeallocationOption", removal.node_deallocation_option)
-    _checked_pool(call).remove_nodes(removal)
-    return _changed(202, call)
+    pool = checked(call, call.pool())
+    pool.remove_nodes(removal)
+    return changed(call, 202, pool)
 
 
 def enable_pool_auto_scale(call: Call) -> Reply:
     settings = call.parse(EnableAutoScale)
-    _checked_pool(call).enable_autoscale(settings)
-    return _changed(200, call)
+    pool = checked(call, call.pool())
+    pool.enable_autoscale(settings)
+    return changed(call, 200, pool)
 
 
 def disable_pool_auto_scale(call: Call) -> Reply:
-    call.pool().disable_autoscale()
-    return _changed(200, call)
+    pool = call.pool()
+    pool.disable_autoscale()
+    return changed(call, 200, pool)
 
 
 def evaluate_pool_auto_scale(call: Call) -> Reply:
@@ -217,7 +215,7 @@ def evaluate_pool_auto_scale(call: Call) -> Reply:
 
 
 def delete_pool(call: Call) -> Reply:
-    call.account.delete_pool(_checked_pool(call))
+    call.account.delete_pool(checked(call, call.pool()))
     return Reply(202)
 
 

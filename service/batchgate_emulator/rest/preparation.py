@@ -4,8 +4,8 @@ from collections.abc import Callable
 from operator import attrgetter
 
 from ..errors import BatchError
-from ..model.script import Result
-from ..model.site import Chore, ChoreState, Site
+from ..model.script import CommandState, Result
+from ..model.site import Chore, Site
 from .call import Call, Json, Operation, Reply
 from .execution import attempts_info, root_directory
 from .filters import EQUALITY, ORDER, Property, integer, one_of, text, time
@@ -13,7 +13,7 @@ from .view import PAGE, View, attribute
 
 _CHORES = {"jobPreparationTaskExecutionInfo": "preparation", "jobReleaseTaskExecutionInfo": "release"}
 _FILTERS: dict[str, tuple[Callable[[str], object], tuple[str, ...], str]] = {
-    "state": (one_of(ChoreState), EQUALITY, "state"),
+    "state": (one_of(CommandState), EQUALITY, "attempts.state"),
     "result": (one_of(Result), EQUALITY, "attempts.result"),
     "startTime": (time, ORDER, "attempts.started"),
     "endTime": (time, ORDER, "attempts.ended"),
@@ -25,7 +25,7 @@ def _info(site: Site, chore: Chore | None, call: Call) -> Json | None:
     if not chore:
         return None
     info = {
-        "state": chore.state,
+        "state": chore.attempts.state,
         **root_directory(call, site, chore.spec.id),
         **attempts_info(chore.attempts),
     }

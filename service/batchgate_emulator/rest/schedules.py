@@ -4,7 +4,6 @@ from dataclasses import replace
 from operator import attrgetter
 from typing import Any
 
-from ..errors import BatchError
 from ..model.schedule import Schedule, ScheduleState, ticks_of
 from ..specs.schedule import ScheduleReplacement, ScheduleSpec, ScheduleUpdate
 from ..ticks import iso_time
@@ -55,15 +54,8 @@ SCHEDULES = View[Schedule](
 _ITS_JOBS = replace(JOBS, properties={name: it for name, it in JOBS.properties.items() if name != "id"})
 
 
-def _schedule(call: Call) -> Schedule:
-    id = call.ids["jobScheduleId"]
-    if not (schedule := call.account.schedules.get(id)):
-        raise BatchError("JobScheduleNotFound", f"There is no job schedule {id!r}.")
-    return schedule
-
-
 def _change(call: Call, fields: dict[str, Any]) -> Reply:
-    schedule = checked(call, _schedule(call))
+    schedule = checked(call, call.schedule())
     if template := fields.get("job_specification"):
         check_packages(call, template)
     schedule.change(fields)
@@ -71,7 +63,7 @@ def _change(call: Call, fields: dict[str, Any]) -> Reply:
 
 
 def _switch(call: Call, state: ScheduleState) -> Reply:
-    schedule = checked(call, _schedule(call))
+    schedule = checked(call, call.schedule())
     schedule.switch(state)
     return changed(call, 204, schedule)
 
@@ -84,11 +76,11 @@ def create_job_schedule(call: Call) -> Reply:
 
 
 def get_job_schedule(call: Call) -> Reply:
-    return SCHEDULES.one(call, checked(call, _schedule(call)))
+    return SCHEDULES.one(call, checked(call, call.schedule()))
 
 
 def job_schedule_exists(call: Call) -> Reply:
-    return Reply(200, headers=version_headers(checked(call, _schedule(call))))
+    return Reply(200, headers=version_headers(checked(call, call.schedule())))
 
 
 def list_job_schedules(call: Call) -> Reply:
@@ -96,7 +88,7 @@ def list_job_schedules(call: Call) -> Reply:
 
 
 def list_jobs_from_schedule(call: Call) -> Reply:
-    return _ITS_JOBS.page(call, _schedule(call).jobs)
+    return _ITS_JOBS.page(call, call.schedule().jobs)
 
 
 def update_job_schedule(call: Call) -> Reply:
@@ -116,13 +108,13 @@ def enable_job_schedule(call: Call) -> Reply:
 
 
 def terminate_job_schedule(call: Call) -> Reply:
-    schedule = checked(call, _schedule(call))
+    schedule = checked(call, call.schedule())
     schedule.terminate(force=flag(call, "force"))
     return changed(call, 202, schedule)
 
 
 def delete_job_schedule(call: Call) -> Reply:
-    checked(call, _schedule(call)).delete(force=flag(call, "force"))
+    checked(call, call.schedule()).delete(force=flag(call, "force"))
     return Reply(202)
 
 

@@ -1,14 +1,11 @@
 """The HTTP side of every operation: routing, the checks that all share, and Batch's form of reply."""
 
-import pkgutil
 import uuid
 from collections import Counter
 from collections.abc import Generator, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
-from importlib import import_module
-from pathlib import Path
 from urllib.parse import parse_qsl, quote
 
 import msgspec
@@ -18,22 +15,21 @@ from aiohttp import web
 from ..errors import BatchError, bad_parameter, not_emulated
 from ..faults import Faults
 from ..model.account import Account
-from ..ticks import http_time, iso_time
+from ..ticks import http_time
+from . import access, catalog, files, jobs, nodes, pools, preparation, schedules, tasks
 from .auth import Credentials, authenticate
-from .call import VERSIONS, Call, Json, Operation, Reply
+from .call import VERSIONS, Call, Operation, Reply
 
+OPERATIONS = tuple(
+    operation
+    for module in (access, catalog, files, jobs, nodes, pools, preparation, schedules, tasks)
+    for operation in module.OPERATIONS
+)
 MAX_BODY = 1_048_576
 _ERROR_TYPE = "Microsoft.Azure.Batch.Protocol.Entities.Container.errors"
 
 _encoder = msgspec.json.Encoder(enc_hook=str)
 _log = structlog.get_logger()
-
-
-def operations() -> list[Operation]:
-    """The `OPERATIONS` of every module in this package."""
-    names = [module.name for module in pkgutil.iter_modules([str(Path(__file__).parent)])]
-    modules = [import_module(f".{name}", __package__) for name in names]
-    return [operation for module in modules for operation in getattr(module, "OPERATIONS", ())]
 
 
 @dataclass(frozen=True)
@@ -45,7 +41,7 @@ class Server:
     bytes_sent: Counter[str]
 
     def add_routes(self, app: web.Application) -> None:
-        for operation in operations():
+        for operation in OPERATIONS:
             app.router.add_route(operation.method, operation.path, partial(self._serve, operation))
         app.router.add_route("*", "/{path:(?s:.*)}", partial(self._serve, None))
 
@@ -65,7 +61,10 @@ class Server:
             reply = operation.handler(call)
         except BatchError as error:
             self.account.catch_up()
-            reply = Reply(error.status, self._error_body(error, origin, request_id), error.headers)
+            body = {"odata.metadata": f"{origin}/$metadata#{_ERROR_TYPE}/@Element"}
+            reply = Reply(
+                error.status, body | error.body(request_id, self.account.timeline.now), error.headers
+            )
         _log.debug("emulator request", operation=name, status=reply.status, request_id=request_id)
         if fault and fault.kind == "lost_reply" and request.transport:
             request.transport.abort()
@@ -124,17 +123,6 @@ class Server:
         finally:
             if isinstance(content, Generator):
                 content.close()
-
-    def _error_body(self, error: BatchError, origin: str, request_id: str) -> Json:
-        text = f"{error}\nRequestId:{request_id}\nTime:{iso_time(self.account.timeline.now)}"
-        body: Json = {
-            "odata.metadata": f"{origin}/$metadata#{_ERROR_TYPE}/@Element",
-            "code": error.code,
-            "message": {"lang": "en-US", "value": text},
-        }
-        if error.values:
-            body["values"] = [{"key": key, "value": value} for key, value in error.values.items()]
-        return body
 
 
 def _read_query(raw_query: str, operation: Operation) -> dict[str, str]:

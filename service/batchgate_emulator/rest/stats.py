@@ -26,7 +26,7 @@ def pool_stats(pool: Pool, call: Call) -> Json | None:
     period = {"startTime": iso_time(pool.created), "lastUpdateTime": iso_time(updated)}
     stats: Json = {"url": f"{call.pool_url(pool)}/stats", **period}
     if not call.latest:
-        core_time = Duration(usage.dedicated_time * pool.cores_per_node)
+        core_time = Duration(usage.dedicated_time * pool.spec.cores_per_node)
         stats["usageStats"] = {**period, "dedicatedCoreTime": core_time}
     if usage.node_time:
         slots = pool.spec.task_slots_per_node
@@ -35,8 +35,8 @@ def pool_stats(pool: Pool, call: Call) -> Json | None:
         stats["resourceStats"] = {
             **period,
             "avgCPUPercentage": 1 + 90 * busy,
-            "avgMemoryGiB": 0.5 + 3 * busy * pool.cores_per_node,
-            "peakMemoryGiB": 0.5 + 3 * peak * pool.cores_per_node,
+            "avgMemoryGiB": 0.5 + 3 * busy * pool.spec.cores_per_node,
+            "peakMemoryGiB": 0.5 + 3 * peak * pool.spec.cores_per_node,
             "avgDiskGiB": 2 + 10 * busy,
             "peakDiskGiB": 2 + 10 * peak,
             "diskReadIOps": str(int(work * _READS)),

@@ -7,7 +7,7 @@ from operator import attrgetter
 
 from msgspec import json
 
-from ..errors import BatchError, bad_parameter, missing_property
+from ..errors import BatchError, missing_property
 from ..model.job import Job
 from ..model.node import Node
 from ..model.script import Result
@@ -33,7 +33,17 @@ from .filters import (
     time,
 )
 from .stats import task_stats
-from .view import GET, LIST, PREVIOUS_STATE_FIELDS, RESOURCE_FIELDS, View, echoed, metadata_url, present
+from .view import (
+    GET,
+    LIST,
+    PREVIOUS_STATE_FIELDS,
+    RESOURCE_FIELDS,
+    View,
+    echoed,
+    metadata_url,
+    present,
+    selection,
+)
 
 _SHORTLIST_AT_MOST = 20_000  # A shortlist is sorted for every page; with more matches, a scan is no worse.
 _MAX_COLLECTION = 100
@@ -42,7 +52,7 @@ _SUBTASK_OUTCOME = ("startTime", "endTime", "exitCode", "containerInfo", "failur
 
 def _placement(node: Node, call: Call) -> Json:
     return {
-        "affinityId": f"TVM:{node.id}",
+        "affinityId": node.affinity_id,
         "nodeUrl": call.node_url(node),
         "poolId": node.pool.id,
         "nodeId": node.id,
@@ -110,10 +120,8 @@ def _add_result(call: Call, job: Job, fields: Json) -> Json:
     try:
         task = _add(call, job, parse(json.encode(fields), TaskSpec))
     except BatchError as error:
-        text = f"{error}\nRequestId:{uuid.uuid4()}\nTime:{iso_time(job.timeline.now)}"
-        values = [{"key": key, "value": value} for key, value in error.values.items()]
-        detail = {"code": error.code, "message": {"lang": "en-US", "value": text}, "values": values or None}
-        return {"error": present(detail), "status": "ClientError", "taskId": fields["id"]}
+        body = error.body(str(uuid.uuid4()), job.timeline.now)
+        return {"error": body, "status": "ClientError", "taskId": fields["id"]}
     return {
         "status": "Success",
         "taskId": task.id,
@@ -165,11 +173,9 @@ def list_tasks(call: Call) -> Reply:
 
 
 def list_subtasks(call: Call) -> Reply:
-    task, select = call.task(), call.query.get("$select")
+    task = call.task()
     known = _subtask(task, call, 0, None).keys()
-    names = {name.strip() for name in select.split(",")} if select else set(known)
-    if unknown := names - known:
-        raise bad_parameter("$select", select or "", f"there is no top-level property {min(unknown)!r}")
+    names = selection(call, known) or known
     subtasks = (present(_subtask(task, call, number, node)) for number, node in enumerate(task.peers, 1))
     value = [{name: item for name, item in subtask.items() if name in names} for subtask in subtasks]
     return Reply(200, {"odata.metadata": metadata_url(call, "subtaskinfo"), "value": value})

@@ -1,6 +1,6 @@
 """Reading resources: `$select`, `$expand`, `$filter` and pages, from a table of fields."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Set
 from dataclasses import dataclass
 from itertools import islice
 from operator import attrgetter
@@ -25,6 +25,7 @@ class Identified(Protocol):
 
 
 T = TypeVar("T", bound=Identified)
+Item = TypeVar("Item")
 Field = Callable[[T, Call], object]  # None or UNSET leaves the field out.
 
 GET = ("$select", "$expand")
@@ -57,30 +58,45 @@ class View(Generic[T]):
                 items = sorted((item for item in few if fold(item.id) > last), key=lambda item: fold(item.id))
             items = filter(condition.matches, items)
         found = list(islice(items, size + 1))
-        if found and (link := paging.detour(call)):
-            return Reply(
-                200,
-                {"odata.metadata": metadata_url(call, self.entity_set), "value": [], "odata.nextLink": link},
-            )
-        body = {
-            "odata.metadata": metadata_url(call, self.entity_set),
-            "value": [_render(item, call, fields) for item in found[:size]],
-        }
-        if len(found) > size:
-            body["odata.nextLink"] = paging.next_link(call, found[size - 1].id)
-        return Reply(200, body)
+        return page_of(
+            call, self.entity_set, found, attrgetter("id"), lambda item: _render(item, call, fields)
+        )
 
     def _selected(self, call: Call) -> list[tuple[str, Field[T]]]:
         expand = call.query.get("$expand")
         if expand and expand != "stats":
             raise bad_parameter("$expand", expand, "only stats can be expanded")
-        select = call.query.get("$select")
-        if not select:
-            return [(name, get) for name, get in self.fields.items() if expand or name != "stats"]
-        names = {name.strip() for name in select.split(",")}
-        if unknown := names - self.fields.keys():
-            raise bad_parameter("$select", select, f"there is no top-level property {min(unknown)!r}")
-        return [(name, get) for name, get in self.fields.items() if name in names]
+        if names := selection(call, self.fields.keys()):
+            return [(name, get) for name, get in self.fields.items() if name in names]
+        return [(name, get) for name, get in self.fields.items() if expand or name != "stats"]
+
+
+def selection(call: Call, known: Set[str]) -> set[str] | None:
+    """The names in `$select`, if there is one."""
+    if not (select := call.query.get("$select")):
+        return None
+    names = {name.strip() for name in select.split(",")}
+    if unknown := names - known:
+        raise bad_parameter("$select", select, f"there is no top-level property {min(unknown)!r}")
+    return names
+
+
+def page_of(
+    call: Call,
+    entity_set: str,
+    found: list[Item],
+    id_of: Callable[[Item], str],
+    render: Callable[[Item], Json],
+) -> Reply:
+    """`found` holds one item more than the page if the list goes on."""
+    size = paging.page_size(call)
+    body: Json = {"odata.metadata": metadata_url(call, entity_set), "value": []}
+    if found and (link := paging.detour(call)):
+        return Reply(200, body | {"odata.nextLink": link})
+    body["value"] = [render(item) for item in found[:size]]
+    if len(found) > size:
+        body["odata.nextLink"] = paging.next_link(call, id_of(found[size - 1]))
+    return Reply(200, body)
 
 
 def _render(item: T, call: Call, fields: list[tuple[str, Field[T]]]) -> Json:
