@@ -3,6 +3,8 @@
 import asyncio
 import gc
 import math
+import subprocess
+import sys
 from collections import Counter
 from datetime import UTC, datetime, timedelta
 
@@ -46,6 +48,22 @@ async def test_a_busy_port_is_an_error_and_a_stopped_emulator_frees_it(emulator)
 def test_a_bad_argument_names_its_cause(act, complaint):
     with pytest.raises(ValueError, match=complaint):
         act()
+
+
+HOST_PROGRAM = """
+import asyncio, aiohttp, batchgate_emulator
+
+async def main():
+    async with batchgate_emulator.Emulator() as emulator, aiohttp.request("GET", emulator.url) as reply:
+        print(reply.status)
+
+asyncio.run(main())
+"""
+
+
+def test_it_prints_nothing_in_a_program_that_embeds_it():
+    done = subprocess.run([sys.executable, "-c", HOST_PROGRAM], capture_output=True, text=True, check=True)
+    assert (done.stdout, done.stderr) == ("403\n", "")
 
 
 async def test_a_frozen_clock_starts_at_the_real_time_and_moves_only_when_told(sdk, emulator):

@@ -1,5 +1,6 @@
 """The HTTP side of every operation: routing, the checks that all share, and Batch's form of reply."""
 
+import logging
 import uuid
 from collections import Counter
 from collections.abc import Generator, Iterable
@@ -9,7 +10,6 @@ from functools import partial
 from urllib.parse import parse_qsl, quote
 
 import msgspec
-import structlog
 from aiohttp import web
 
 from ..errors import BatchError, bad_parameter, not_emulated
@@ -29,7 +29,7 @@ MAX_BODY = 1_048_576
 _ERROR_TYPE = "Microsoft.Azure.Batch.Protocol.Entities.Container.errors"
 
 _encoder = msgspec.json.Encoder(enc_hook=str)
-_log = structlog.get_logger()
+_log = logging.getLogger(__name__)  # Unconfigured, structlog would print into the host program's output.
 
 
 @dataclass(frozen=True)
@@ -65,7 +65,7 @@ class Server:
             reply = Reply(
                 error.status, body | error.body(request_id, self.account.timeline.now), error.headers
             )
-        _log.debug("emulator request", operation=name, status=reply.status, request_id=request_id)
+        _log.debug("%s answered %d to request %s", name, reply.status, request_id)
         if fault and fault.kind == "lost_reply" and request.transport:
             request.transport.abort()
             return web.Response()
