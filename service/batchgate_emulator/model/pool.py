@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from enum import Enum
 from typing import TYPE_CHECKING, Any
 
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from ..errors import BatchError
 from ..specs.base import Choice
@@ -91,7 +91,7 @@ class Pool(Resource[PoolState]):
             message = "Only the start task, packages and metadata can change while a pool has nodes."
             raise BatchError("OperationInvalidForCurrentState", message)
         self.account.check_packages(changes.get("application_package_references") or ())
-        self._adopt(replace(self.spec, **changes))
+        self._adopt(PoolSpec(**asdict(self.spec) | changes))
         self._touch()
 
     def resize(self, resize: Resize) -> None:
