@@ -42,7 +42,7 @@ class Emulator(Controls):
         run_tasks: bool = False,
     ) -> None:
         if not re.fullmatch(r"[A-Za-z0-9_.-]+", account):
-            raise ValueError(f"the account name must be letters and digits, not {account!r}")
+            raise ValueError(f"the account name may hold letters, digits, _, . and -, unlike {account!r}")
         if key is None:
             key = base64.b64encode(secrets.token_bytes(32)).decode() if run_tasks else DEFAULT_KEY
         secret = _decode_key(key)

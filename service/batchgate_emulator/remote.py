@@ -51,8 +51,11 @@ class Remote:
         if name == "status":
             return web.json_response(self._status())
         try:
-            arguments = msgspec.json.decode(await request.read() or b"{}", type=_METHODS[name])
+            text = (await request.read()).decode("utf-8-sig")
+            arguments = msgspec.json.decode(text.strip() or "{}", type=_METHODS[name])
             getattr(self.controls, name)(**msgspec.structs.asdict(arguments))
+        except web.HTTPRequestEntityTooLarge:
+            return _refusal(413, f"the body is over {request.client_max_size:,} bytes")
         except (ValueError, msgspec.DecodeError) as error:
             return _refusal(400, str(error))
         return web.Response(status=204)

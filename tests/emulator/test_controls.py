@@ -176,6 +176,7 @@ async def test_the_status_shows_the_clock_and_the_counts(rest, emulator):
         ("inject", {"kind": "error", "operation": "GetPool"}, 400, "get_pool"),
         ("inject", {"kind": "error", "code": "Novel"}, 400, "needs a status"),
         ("inject", {"kind": "error", "rate": 50}, 400, "rate"),
+        ("add_token", {"token": "x" * 2**20}, 413, "1,048,576 bytes"),
         ("short_pages", {"size": 0}, 400, "size"),
         ("set_quota", {"pools": -1}, 400, "quota"),
         ("add_application", {"application_id": "a", "versions": "1.0"}, 400, "versions"),
@@ -186,6 +187,12 @@ async def test_a_bad_control_request_names_its_cause(rest, name, arguments, stat
     answer = await control(rest, name, **arguments)
     assert answer.status == status
     assert complaint in answer.json["error"]
+
+
+async def test_a_control_takes_a_body_as_an_editor_saves_it(rest, emulator):
+    for name, body in (("set_speed", b'\xef\xbb\xbf{"speed": 2}\r\n'), ("clear_faults", b"\n")):
+        assert (await rest.send("POST", f"{emulator.url}/_emulator/{name}", body)).status == 204
+    assert (await rest.send("GET", f"{emulator.url}/_emulator/status")).json["speed"] == 2
 
 
 @pytest.mark.parametrize(
