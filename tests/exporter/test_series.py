@@ -58,7 +58,10 @@ async def test_pool_statistics_are_absent_until_batch_gives_them(api, emulator, 
     assert scrape("pool_stats_update_timestamp_seconds") == stats.last_update_time.ToMicroseconds() / 1e6
     assert scrape("pool_stats_memory_peak_bytes") == used.peak_memory_gib * 2**30 > 0
     assert scrape("pool_stats_cpu_average_ratio") == pytest.approx(used.avg_cpu_percentage / 100)
-    assert int(scrape("pool_stats_dedicated_core_seconds")) == stats.usage_stats.dedicated_core_time.seconds
+    core_time = stats.usage_stats.dedicated_core_time
+    assert int(scrape("pool_stats_dedicated_core_seconds_total")) == core_time.seconds
+    assert scrape("pool_stats_disk_reads_total") == used.disk_read_iops > 0
+    assert "# TYPE batchgate_pool_stats_disk_reads_total counter" in scrape.text
 
 
 async def test_every_job_has_counts_and_only_the_chosen_have_counters(api, emulator, clock):

@@ -28,18 +28,20 @@ _POOL_STATS = {
     "resource_update_timestamp_seconds": _Figure(
         "resource_stats.last_update_time", "How recent the CPU, memory, disk and network figures are."
     ),
-    "dedicated_core_seconds": _Figure("usage_stats.dedicated_core_time", "Dedicated core time so far."),
+    "dedicated_core_seconds_total": _Figure("usage_stats.dedicated_core_time", "Dedicated core time so far."),
     "cpu_average_ratio": _Figure("resource_stats.avg_cpu_percentage", "Mean CPU load; 1 is one node.", 0.01),
     "memory_average_bytes": _Figure("resource_stats.avg_memory_gib", "Mean memory in use.", _GIB),
     "memory_peak_bytes": _Figure("resource_stats.peak_memory_gib", "The most memory in use.", _GIB),
     "disk_average_bytes": _Figure("resource_stats.avg_disk_gib", "Mean disk space in use.", _GIB),
     "disk_peak_bytes": _Figure("resource_stats.peak_disk_gib", "The most disk space in use.", _GIB),
-    "disk_reads": _Figure("resource_stats.disk_read_iops", "Disk reads so far."),
-    "disk_writes": _Figure("resource_stats.disk_write_iops", "Disk writes so far."),
-    "disk_read_bytes": _Figure("resource_stats.disk_read_gib", "Data read from disk so far.", _GIB),
-    "disk_written_bytes": _Figure("resource_stats.disk_write_gib", "Data written to disk so far.", _GIB),
-    "network_received_bytes": _Figure("resource_stats.network_read_gib", "Data received so far.", _GIB),
-    "network_sent_bytes": _Figure("resource_stats.network_write_gib", "Data sent so far.", _GIB),
+    "disk_reads_total": _Figure("resource_stats.disk_read_iops", "Disk reads so far."),
+    "disk_writes_total": _Figure("resource_stats.disk_write_iops", "Disk writes so far."),
+    "disk_read_bytes_total": _Figure("resource_stats.disk_read_gib", "Data read from disk so far.", _GIB),
+    "disk_written_bytes_total": _Figure(
+        "resource_stats.disk_write_gib", "Data written to disk so far.", _GIB
+    ),
+    "network_received_bytes_total": _Figure("resource_stats.network_read_gib", "Data received so far.", _GIB),
+    "network_sent_bytes_total": _Figure("resource_stats.network_write_gib", "Data sent so far.", _GIB),
 }
 
 HELP = {
