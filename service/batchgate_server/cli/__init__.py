@@ -1,5 +1,6 @@
 """The `batchgate` command."""
 
+import os
 from importlib import import_module
 
 import click
@@ -21,3 +22,11 @@ class _Commands(click.Group):
 @click.version_option(package_name="batchgate")
 def main() -> None:
     """A gRPC gateway to Azure Batch."""
+    _unquote_variables()
+
+
+def _unquote_variables() -> None:
+    """Docker's env files and Windows' `set` keep the quotes. What is then empty counts as unset."""
+    for name, value in os.environ.items():
+        if name.upper().startswith("BATCHGATE_"):
+            os.environ[name] = value.strip("\"' \t\r\n")

@@ -14,8 +14,12 @@ log = structlog.get_logger()
 
 
 @click.command()
-@click.option("--listen", metavar="HOST:PORT", default="127.0.0.1:10010", show_default=True)
-@click.option("--account", metavar="NAME", default=DEFAULT_ACCOUNT, show_default=True)
+@click.option(
+    "--listen", metavar="HOST:PORT", default="127.0.0.1:10010", show_default=True, help="Where to serve."
+)
+@click.option(
+    "--account", metavar="NAME", default=DEFAULT_ACCOUNT, show_default=True, help="The account's name."
+)
 @click.option(
     "--key", metavar="BASE64", help="The account's key.  [default: a well-known one; random with --run-tasks]"
 )

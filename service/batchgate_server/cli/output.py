@@ -2,7 +2,6 @@
 
 import json
 import os
-import signal
 import sys
 from collections.abc import Awaitable, Callable
 from typing import Any
@@ -17,19 +16,11 @@ from rich.text import Text
 
 import batchgate
 from batchgate.v1.account_service_pb2 import GetGatewayInfoRequest
-from batchgate_server.cli.remote import CommandError, Remote, printable
+from batchgate_server.cli.exits import BROKEN_PIPE, CommandError
+from batchgate_server.cli.remote import Remote
+from batchgate_server.cli.terminal import interrupt_on_sigterm, printable
 
-SUCCESS, FAILED_TASKS, ERROR = 0, 1, CommandError.exit_code
-_BROKEN_PIPE = 141  # What a shell reports for a program that SIGPIPE ends.
 _FIRST_CALL_SECONDS = 20
-
-json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON lines.")
-interval_option = click.option(
-    "--interval",
-    type=click.IntRange(0, 600),
-    metavar="SECONDS",
-    help="How often you wish Batch to be polled.",
-)
 
 
 class Output:
@@ -50,8 +41,8 @@ class Output:
             await client.accounts.GetGatewayInfo(GetGatewayInfoRequest(), timeout=_FIRST_CALL_SECONDS)
             return await main(client)
 
-        if self.is_live:  # As Ctrl-C does, so that the terminal gets its cursor back.
-            signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
+        if self.is_live:
+            interrupt_on_sigterm()
         try:
             raise click.exceptions.Exit(remote.run(reached))
         finally:
@@ -65,7 +56,7 @@ class Output:
         except OSError as error:
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Or the last flush fails too.
             if isinstance(error, BrokenPipeError):
-                raise click.exceptions.Exit(_BROKEN_PIPE) from None
+                raise click.exceptions.Exit(BROKEN_PIPE) from None
             raise CommandError(f"cannot write the output: {error.strerror}") from None
 
     def text(self, text: str) -> None:

@@ -1,4 +1,4 @@
-"""What the commands that call a gateway share: their options, their errors and safe text."""
+"""The gateway that a command calls: its options, and the connection."""
 
 import asyncio
 import functools
@@ -13,24 +13,9 @@ import click
 from grpc import StatusCode
 
 import batchgate
+from batchgate_server.cli.exits import INTERRUPTED, CommandError
 
 Result = TypeVar("Result")
-
-_INTERRUPTED = 130
-
-
-def printable(text: str) -> str:
-    """One line that cannot drive a terminal: control and invisible characters are spelt as escapes."""
-    return "".join(char if char.isprintable() else char.encode("unicode_escape").decode() for char in text)
-
-
-class CommandError(click.ClickException):
-    """Ends the command with one line on stderr."""
-
-    exit_code = 2
-
-    def format_message(self) -> str:
-        return printable(self.message)
 
 
 @dataclass(frozen=True)
@@ -51,7 +36,7 @@ class Remote:
         try:
             return asyncio.run(self._connected(main))
         except KeyboardInterrupt:
-            raise click.exceptions.Exit(_INTERRUPTED) from None
+            raise click.exceptions.Exit(INTERRUPTED) from None
         except batchgate.Error as error:
             if error.status is StatusCode.UNAVAILABLE and not error.reason:
                 raise self.unreachable(error.message) from None

@@ -22,12 +22,16 @@ log = structlog.get_logger()
 @click.option("--listen", metavar="HOST:PORT", help="Where to serve gRPC.  [default: 127.0.0.1:50051]")
 @click.option("--metrics-listen", metavar="HOST:PORT", help="Where to serve /metrics, /healthz and /readyz.")
 @click.option(
-    "--config", type=Path, envvar="BATCHGATE_CONFIG", metavar="FILE.toml", help="Settings and accounts."
+    "--config",
+    type=Path,
+    envvar="BATCHGATE_CONFIG",
+    metavar="FILE.toml",
+    help="Settings, accounts and callers.",
 )
 @click.option("--tls-cert-file", metavar="PEM", help="Serve TLS with this certificate chain.")
 @click.option("--tls-key-file", metavar="PEM", help="Its private key.")
 @click.option("--client-ca-file", metavar="PEM", help="Require client certificates from these authorities.")
-@click.option("--credential", metavar="entra", help="Sign in to the account with Entra ID, not with its key.")
+@click.option("--credential", metavar="KIND", help="Sign in with Entra ID, not a key: entra, or one kind.")
 @click.option("--api-version", metavar="V", help="The version of Batch's API.  [default: 2025-06-01]")
 @click.option("--min-poll-interval", metavar="SECONDS", help="The floor under streams' polls.  [default: 1]")
 @click.option("--export", is_flag=True, default=None, help="Add pools' and jobs' figures to /metrics.")
@@ -37,7 +41,8 @@ log = structlog.get_logger()
 def serve(config: Path | None, emulator: bool, **flags: Any) -> None:
     """Serve the gateway.
 
-    The account comes from AZURE_BATCH_ENDPOINT, AZURE_BATCH_ACCOUNT and AZURE_BATCH_ACCESS_KEY.
+    The account comes from AZURE_BATCH_ENDPOINT, AZURE_BATCH_ACCOUNT and AZURE_BATCH_ACCESS_KEY, or from
+    the configuration file.
     """
 
     async def main(stop: asyncio.Event) -> None:
@@ -70,6 +75,5 @@ def _announce(gateway: Gateway, settings: Settings) -> None:
         accounts=list(gateway.accounts.by_alias),
         default_account=gateway.accounts.default,
     )
-    target = str(gateway.address).replace("0.0.0.0:", "127.0.0.1:").replace("[::]:", "localhost:")
     plaintext = "" if settings.tls_cert_file else "-plaintext "
-    click.echo(f"Try: grpcurl {plaintext}{target} batchgate.v1.PoolService/ListPools")
+    click.echo(f"Try: grpcurl {plaintext}{gateway.address.dialled} batchgate.v1.PoolService/ListPools")

@@ -2,7 +2,6 @@
 
 import asyncio
 import io
-import signal
 import sys
 import time
 from collections.abc import AsyncGenerator
@@ -15,9 +14,13 @@ from rich.console import Console, Group
 from rich.live import Live
 
 import batchgate
-from batchgate_server.cli.remote import CommandError, Remote, remote_options
+from batchgate_server.cli.exits import CommandError
+from batchgate_server.cli.options import interval_option
+from batchgate_server.cli.remote import Remote, remote_options
+from batchgate_server.cli.terminal import interrupt_on_sigterm
 from batchgate_server.cli.top_frame import Board, Feed, frame
 
+_USUAL_INTERVAL = 5
 _REDRAW_SECONDS = 0.5
 _PIPE_WIDTH = 1000
 
@@ -25,25 +28,18 @@ _PIPE_WIDTH = 1000
 @click.command()
 @click.option("--pool", "pool_ids", metavar="ID", multiple=True, help="Show only these pools. Repeatable.")
 @click.option("--job", "job_ids", metavar="ID", multiple=True, help="Show only these jobs. Repeatable.")
-@click.option(
-    "--interval",
-    type=click.IntRange(1, 600),
-    metavar="SECONDS",
-    default=5,
-    show_default=True,
-    help="How often you wish Batch to be polled.",
-)
+@interval_option
 @click.option("--once", is_flag=True, help="Print one frame and exit, as happens off a terminal.")
 @remote_options
 def top(
-    remote: Remote, pool_ids: tuple[str, ...], job_ids: tuple[str, ...], interval: int, once: bool
+    remote: Remote, pool_ids: tuple[str, ...], job_ids: tuple[str, ...], interval: int | None, once: bool
 ) -> None:
     """Watch pools, their conditions and jobs."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")
     console = Console(width=None if sys.stdout.isatty() else _PIPE_WIDTH)
     once = once or not (sys.stdout.isatty() and console.is_interactive)
-    board = Board(f"{remote.address} {remote.account}".strip(), interval)
+    board = Board(f"{remote.address} {remote.account}".strip(), interval or _USUAL_INTERVAL)
 
     def give_up(trouble: batchgate.Trouble) -> None:
         if trouble.reason == "UNAVAILABLE":
@@ -64,8 +60,7 @@ def top(
         except ExceptionGroup as errors:
             raise errors.exceptions[0] from None
 
-    # As Ctrl-C does, so that the terminal gets its screen and its cursor back.
-    signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
+    interrupt_on_sigterm()
     remote.run(main)
     console.print(_draw(board, console, height=None))
 

@@ -11,7 +11,7 @@ from batchgate import Trouble
 from batchgate.v1.job_pb2 import JOB_STATE_COMPLETED
 from batchgate.v1.pool_pb2 import POOL_STATE_DELETING
 from batchgate.v1.sample_pb2 import JobSample, PoolCondition, PoolSample
-from batchgate_server.cli.remote import printable
+from batchgate_server.cli.terminal import printable
 from batchgate_server.cli.top_table import Column, table
 
 Sample = TypeVar("Sample")

@@ -11,23 +11,12 @@ from batchgate.v1 import workflow_pb2
 from batchgate.v1.task_pb2 import TaskFailureInformation
 from batchgate.v1.workflow_pb2 import FailureGroup, TaskTally
 from batchgate.v1.workflow_service_pb2 import WaitForTasksResponse
-from batchgate_server.cli.output import (
-    FAILED_TASKS,
-    SUCCESS,
-    Output,
-    as_dict,
-    counted,
-    interval_option,
-    json_option,
-)
-from batchgate_server.cli.remote import CommandError, Remote, remote_options
+from batchgate_server.cli.exits import FAILED_TASKS, SUCCESS, CommandError
+from batchgate_server.cli.options import interval_option, json_option, stop_option, timeout_option
+from batchgate_server.cli.output import Output, as_dict, counted
+from batchgate_server.cli.remote import Remote, remote_options
 
 _VERDICTS = {workflow_pb2.WAIT_OUTCOME_SUCCEEDED: "Succeeded", workflow_pb2.WAIT_OUTCOME_BLOCKED: "Blocked"}
-
-stop_option = click.option("--stop-on-failure", is_flag=True, help="Stop waiting at the first failed task.")
-timeout_option = click.option(
-    "--timeout", type=click.IntRange(1, 10**9), metavar="SECONDS", help="Give up waiting after this long."
-)
 
 
 @click.command()

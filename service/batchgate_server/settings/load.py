@@ -19,9 +19,11 @@ from batchgate_server.settings.accounts import (
 )
 from batchgate_server.settings.callers import ANY_ACCOUNT, CallerSettings, ReadCallers
 from batchgate_server.settings.gateway import Settings
-from batchgate_server.settings.values import SettingsError, expand_home, first_problem, read_text, unquote
+from batchgate_server.settings.values import SettingsError, expand_home, first_problem, read_text
 
 M = TypeVar("M", bound=BaseModel)
+
+_SECTIONS = "accounts", "callers"
 
 
 class Loaded(NamedTuple):
@@ -32,11 +34,10 @@ class Loaded(NamedTuple):
 
 def load(flags: dict[str, Any], config: Path | None, *, emulator: bool = False) -> Loaded:
     """For the emulator, no real account is even read."""
+    config = config and Path(expand_home(config))
     file = _read(config)
     given = {name: value for name, value in flags.items() if value is not None}
-    settings = _merge(
-        given, {name: value for name, value in file.items() if name not in ("accounts", "callers")}, config
-    )
+    settings = _merge(given, {name: value for name, value in file.items() if name not in _SECTIONS}, config)
     accounts = {} if emulator else _accounts(file, config, settings)
     aliases = None if emulator else {ANY_ACCOUNT, *accounts}
 
@@ -74,11 +75,11 @@ def _read(path: Path | None) -> dict[str, Any]:
 
 def _merge(flags: dict[str, Any], file: dict[str, Any], config: Path | None) -> Settings:
     _refuse_misspelt_variables()
-    found = EnvSettingsSource(Settings)()
-    environment = {name: unquote(value) if isinstance(value, str) else value for name, value in found.items()}
+    environment = EnvSettingsSource(Settings)()
     for name, value in file.items():
         if name not in Settings.model_fields:
-            raise SettingsError(f"{config}: {name!r} is not a setting")
+            meant = _meant(name, {*_SECTIONS, *Settings.model_fields})
+            raise SettingsError(f"{config}: {name!r} is not a setting" + (f"; {meant} is" if meant else ""))
         if config and name.endswith("_file") and isinstance(value, str):
             file[name] = config.parent / expand_home(value)
     merged: dict[str, Any] = file | environment | flags
@@ -95,11 +96,18 @@ def _merge(flags: dict[str, Any], file: dict[str, Any], config: Path | None) -> 
 
 def _refuse_misspelt_variables() -> None:
     """Only near misses: the client commands and Kubernetes set other BATCHGATE_ variables."""
+    known = {"config", *Settings.model_fields}
     for variable in os.environ:
         name = variable.lower().removeprefix("batchgate_")
-        if name != variable.lower() and name not in Settings.model_fields:
-            for meant in difflib.get_close_matches(name, Settings.model_fields, n=1, cutoff=0.88):
-                raise SettingsError(f"{variable} is not a setting; BATCHGATE_{meant.upper()} is")
+        if name != variable.lower() and name not in known and (meant := _meant(name, known)):
+            raise SettingsError(f"{variable} is not a setting; BATCHGATE_{meant.upper()} is")
+
+
+def _meant(name: str, known: Collection[str]) -> str | None:
+    """The known name that differs by a slip of the hand, by hyphens or by a last `_file`."""
+    name = name.lower().replace("-", "_")
+    guesses = f"{name}_file", name.removesuffix("_file"), *difflib.get_close_matches(name, known, 1, 0.88)
+    return next((guess for guess in guesses if guess in known), None)
 
 
 def _accounts(file: dict[str, Any], config: Path | None, settings: Settings) -> dict[str, AccountSettings]:

@@ -41,6 +41,11 @@ class Address:
         except ValueError:
             return False
 
+    @property
+    def dialled(self) -> "Address":
+        """Where a caller on this machine finds a server that listens here."""
+        return Address({"0.0.0.0": "127.0.0.1", "::": "localhost"}.get(self.host, self.host), self.port)
+
     def __str__(self) -> str:
         return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
 

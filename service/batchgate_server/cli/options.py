@@ -1,0 +1,15 @@
+"""Options that several commands take."""
+
+import click
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON lines.")
+interval_option = click.option(
+    "--interval",
+    type=click.IntRange(0, 600),
+    metavar="SECONDS",
+    help="How often you wish Batch to be polled. 0 is as often as the gateway allows.",
+)
+stop_option = click.option("--stop-on-failure", is_flag=True, help="Stop waiting at the first failed task.")
+timeout_option = click.option(
+    "--timeout", type=click.IntRange(1, 10**9), metavar="SECONDS", help="Give up waiting after this long."
+)
