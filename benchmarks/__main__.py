@@ -5,11 +5,25 @@ import sys
 import click
 import uvloop
 
-from benchmarks import decoding, streams
+from benchmarks import broadcast, decoding, listing, streams, submitting, unary
 from benchmarks.rows import Benchmark
 from benchmarks.sizes import FULL, QUICK
 
-BENCHMARKS: dict[str, Benchmark] = {**decoding.BENCHMARKS, **streams.BENCHMARKS}
+BENCHMARKS: dict[str, Benchmark] = {
+    "decode": decoding.decode,
+    "list": listing.list_time,
+    "list-memory": listing.list_memory,
+    "submit": submitting.submit,
+    "get-task": unary.get_task,
+    "broadcast": broadcast.broadcast,
+    "subscribers": streams.subscribers,
+    "steady-poll": streams.steady_poll,
+    "snapshot": streams.snapshot,
+    "whole-run": streams.whole_run,
+    "idle": streams.idle,
+    "cancelled": streams.cancelled,
+    "stalled": streams.stalled,
+}
 
 
 @click.command(epilog=f"Names: {', '.join(BENCHMARKS)}.")

@@ -2,13 +2,15 @@
 
 import hashlib
 import math
+import secrets
 import time
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any
+from typing import Any, Self
 
 HOST = "https://contosorender.westeurope.batch.azure.com"
+PAGE = 1000
 _POOL = "render-pool-ubuntu2204"
 _EPOCH = 1_750_000_000
 
@@ -23,6 +25,11 @@ class Job:
     done: int  # Tasks completed at the first poll. More than `tasks` puts the job's end in the past.
     gap: float = 0.1  # Seconds from one task's end to the next one's.
     step: float = 5.0  # Seconds from one poll to the next.
+    is_gated: bool = False  # Each poll waits until it is allowed.
+
+    @classmethod
+    def finished(cls, tasks: int) -> Self:
+        return cls(f"done-{tasks}", tasks, slots=1000, done=tasks + 10_000)
 
     @property
     def created(self) -> float:
@@ -46,6 +53,28 @@ class Job:
         running = self.running(now)
         tasks = (self._task(number, now, running) for number in numbers)
         return [{name: value for name, value in task.items() if name in fields} for task in tasks]
+
+    def whole_tasks(self, numbers: range) -> list[dict[str, Any]]:
+        """Tasks of a finished job, with all that Batch sends when no fields are selected."""
+        now = self.time_at(0)
+        return [self._with_settings(number, self._task(number, now, self.running(now))) for number in numbers]
+
+    def _with_settings(self, number: int, task: dict[str, Any]) -> dict[str, Any]:
+        return task | {
+            "url": f"{HOST}/jobs/{self.id}/tasks/{task['id']}",
+            "eTag": f"0x8DF628A{number:08X}",
+            "lastModified": task["creationTime"],
+            "previousState": "running",
+            "previousStateTransitionTime": task["executionInfo"]["startTime"],
+            "commandLine": f"/bin/sh -c 'render --scene {self.id} --frame {number}'",
+            "userIdentity": {"autoUser": {"scope": "pool", "elevationLevel": "nonadmin"}},
+            "constraints": {
+                "maxWallClockTime": "P10675199DT2H48M5.4775807S",
+                "retentionTime": "P7D",
+                "maxTaskRetryCount": 0,
+            },
+            "requiredSlots": 1,
+        }
 
     def _task(self, number: int, now: float, running: range) -> dict[str, Any]:
         noise = _noise(f"{self.id}/{number}")
@@ -89,6 +118,10 @@ class Job:
                 "waitTime": _duration(int(start - self.created), noise()),
             },
         }
+
+
+def new_id() -> str:
+    return f"render-{secrets.token_hex(5)}"
 
 
 def timestamp(seconds: float, ticks: int = 0) -> str:

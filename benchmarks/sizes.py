@@ -1,18 +1,33 @@
 """How large each benchmark is."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 
 @dataclass(frozen=True)
 class Sizes:
-    tasks: int  # In a job, of which one in a hundred is running.
-    most_tasks: int
-    streams: int
-    cancelled: int
-    stalled: int
-    polls: int  # To compare readers' speed over.
-    interval: float  # Seconds between polls that serve all the streams.
+    rounds: int = 5  # Of a long comparison. A short one has three times as many.
+    tasks: int = 100_000  # In a job.
+    most_tasks: int = 1_000_000
+    submitted: int = 50_000
+    calls: int = 2_000  # In a round.
+    streams: int = 10_000
+    cancelled: int = 40_000
+    stalled: int = 1_000
+    polls: int = 100  # To compare readers' speed over.
+    interval: float = 5  # Seconds between polls that serve all the streams.
 
 
-FULL = Sizes(100_000, 1_000_000, streams=10_000, cancelled=40_000, stalled=1_000, polls=100, interval=5)
-QUICK = Sizes(50_000, 100_000, streams=2_000, cancelled=10_000, stalled=200, polls=30, interval=2)
+FULL = Sizes()
+QUICK = replace(
+    FULL,
+    rounds=3,
+    tasks=20_000,
+    most_tasks=100_000,
+    submitted=10_000,
+    calls=1_000,
+    streams=2_000,
+    cancelled=10_000,
+    stalled=200,
+    polls=30,
+    interval=2,
+)

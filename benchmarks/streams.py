@@ -1,7 +1,6 @@
 """The benchmarks of the statistics streams."""
 
 import asyncio
-import secrets
 import time
 from statistics import mean, median
 from typing import NamedTuple
@@ -9,28 +8,27 @@ from typing import NamedTuple
 import grpc
 
 from batchgate.v1.task_pb2 import TASK_STATE_COMPLETED
-from benchmarks.job import Job
+from benchmarks.job import Job, new_id
 from benchmarks.rig import Rig, start_rig
-from benchmarks.rows import Benchmark, Row
+from benchmarks.rows import Row
 from benchmarks.sizes import Sizes
-from benchmarks.watcher import STREAMS_PER_CONNECTION, Watcher, checkpoints, connections
+from benchmarks.watcher import BURST, STREAMS_PER_CONNECTION, Watcher, checkpoints, connections
 
 _FINISHED = Job("finished", tasks=10, slots=10, done=10_000)
 _BYTES_PER_TASK = 1000
 _NOISE = 1.25  # Two timings within this ratio count as the same.
-_BURST = 500  # Streams opened at once.
 _SMALL_WINDOW = ("grpc.http2.bdp_probe", 0), ("grpc.http2.lookahead_bytes", 1024)
 
 
 async def subscribers(sizes: Sizes) -> list[Row]:
     """Batch's load does not depend on how many watch, or on their coming. Two like jobs run side by side."""
     interval = sizes.interval
-    jobs = [Job(_new_id(), tasks=4, slots=2, done=2, gap=3600) for _ in range(2)]
+    jobs = [Job(new_id(), tasks=4, slots=2, done=2, gap=3600) for _ in range(2)]
     async with start_rig() as rig:
         channel, rest = await rig.connect(), await connections(rig, sizes.streams - 1)
         lone, *crowd = [Watcher(channel, await rig.add(job), interval) for job in jobs]
-        for start in range(0, len(rest), _BURST):
-            crowd += [Watcher(each, jobs[1], interval) for each in rest[start : start + _BURST]]
+        for start in range(0, len(rest), BURST):
+            crowd += [Watcher(each, jobs[1], interval) for each in rest[start : start + BURST]]
             await rig.until_open(1 + len(crowd))
         later = time.time() + 2 * interval
         await asyncio.gather(*(watcher.catch_up(later) for watcher in (lone, *crowd)))
@@ -52,7 +50,7 @@ async def subscribers(sizes: Sizes) -> list[Row]:
 async def steady_poll(sizes: Sizes) -> list[Row]:
     """A poll costs what changed. Each task runs for 100 s, and polls are 5 s apart by Batch's clock."""
     slots, steady = sizes.tasks // 100, 10
-    job = Job(_new_id(), sizes.tasks, slots, done=sizes.tasks - 2 * slots, gap=100 / slots)
+    job = Job(new_id(), sizes.tasks, slots, done=sizes.tasks - 2 * slots, gap=100 / slots)
     async with start_rig() as rig:
         watcher = Watcher(await rig.connect(), await rig.add(job))
         for _ in range(1 + steady):
@@ -74,13 +72,13 @@ async def snapshot(sizes: Sizes) -> list[Row]:
     for tasks in (sizes.tasks, sizes.most_tasks):
         async with start_rig() as rig:
             before = await _warm_memory(rig)
-            job = await rig.add(Job(_new_id(), tasks, slots=1000, done=tasks + 10_000))
-            channel, cpu, began = await rig.connect(), rig.cpu_seconds(), time.monotonic()
+            job = await rig.add(Job(new_id(), tasks, slots=1000, done=tasks + 10_000))
+            channel, cpu, began = await rig.connect(), rig.gateway.cpu_seconds(), time.monotonic()
             await (watcher := Watcher(channel, job, 600)).checkpoint()
-            seconds, cpu = time.monotonic() - began, rig.cpu_seconds() - cpu
+            seconds, cpu = time.monotonic() - began, rig.gateway.cpu_seconds() - cpu
             began = time.monotonic()
             await Watcher(channel, job).checkpoint()
-            again, growth = time.monotonic() - began, rig.memory(peak=True) - before
+            again, growth = time.monotonic() - began, rig.gateway.memory(peak=True) - before
         costs.append((seconds / tasks, cpu / tasks))
         rows += [
             Row(f"{tasks:,} tasks: samples received", watcher.samples, exactly=tasks),
@@ -102,7 +100,7 @@ async def snapshot(sizes: Sizes) -> list[Row]:
 async def whole_run(sizes: Sizes) -> list[Row]:
     """Memory when a job is watched from start to end, so that every task has changed since the first poll."""
     tasks, polls = sizes.tasks, 20
-    job = Job(_new_id(), tasks, slots=tasks // 100, done=0, gap=1000 * polls / tasks, step=1000)
+    job = Job(new_id(), tasks, slots=tasks // 100, done=0, gap=1000 * polls / tasks, step=1000)
     async with start_rig() as rig:
         before = await _warm_memory(rig)
         watcher = Watcher(await rig.connect(), await rig.add(job))
@@ -110,7 +108,7 @@ async def whole_run(sizes: Sizes) -> list[Row]:
         while len(completed) < tasks:
             samples = (await watcher.read()).updated
             completed.update(sample.id for sample in samples if sample.state == TASK_STATE_COMPLETED)
-        growth, seen = rig.memory(peak=True) - before, await rig.polls(job)
+        growth, seen = rig.gateway.memory(peak=True) - before, await rig.polls(job)
     return [
         Row("Samples received", watcher.samples),
         Row("Polls that listed the whole job", sum(poll.tasks >= tasks for poll in seen), exactly=1),
@@ -124,12 +122,12 @@ async def idle(sizes: Sizes) -> list[Row]:
     async with start_rig() as rig:
         before = await _warm_memory(rig)
         channels, watchers = await connections(rig, sizes.streams), []
-        for start in range(0, sizes.streams, _BURST):
-            burst = [Watcher(channel, _FINISHED) for channel in channels[start : start + _BURST]]
+        for start in range(0, sizes.streams, BURST):
+            burst = [Watcher(channel, _FINISHED) for channel in channels[start : start + BURST]]
             await checkpoints(burst)
             watchers += burst
         await rig.until_open(sizes.streams)
-        growth = rig.memory() - before
+        growth = rig.gateway.memory() - before
     return [
         Row("Streams with a snapshot", sum(each.samples > 0 for each in watchers), exactly=sizes.streams),
         Row("Memory per idle stream", growth / sizes.streams / 1024, "KiB", at_most=32),
@@ -141,7 +139,7 @@ async def cancelled(sizes: Sizes) -> list[Row]:
 
     Memory rises and falls with the garbage collector, so the peaks of the two halves are compared.
     """
-    burst = min(_BURST, sizes.cancelled // 4)
+    burst = min(BURST, sizes.cancelled // 4)
     rounds, memory, served = sizes.cancelled // burst, [], 0
     async with start_rig() as rig:
         await rig.add(_FINISHED)
@@ -149,7 +147,7 @@ async def cancelled(sizes: Sizes) -> list[Row]:
         for _ in range(rounds):
             await checkpoints(watchers := [Watcher(channel, _FINISHED) for channel in channels])
             await _cancel(rig, watchers)
-            memory.append(rig.memory())
+            memory.append(rig.gateway.memory())
             served += sum(watcher.samples > 0 for watcher in watchers)
     first, second = max(memory[: rounds // 2]), max(memory[rounds // 2 :])
     return [
@@ -162,18 +160,18 @@ async def cancelled(sizes: Sizes) -> list[Row]:
 
 async def stalled(sizes: Sizes) -> list[Row]:
     """Readers that stop cost the others nothing. The others are timed before, during and after."""
-    job = Job(_new_id(), tasks=1200, slots=20, done=1180, gap=3600)  # A snapshot of several messages.
+    job = Job(new_id(), tasks=1200, slots=20, done=1180, gap=3600)  # A snapshot of several messages.
     async with start_rig() as rig:
         await rig.add(job)
         readers = await connections(rig, sizes.stalled // 10)
         before = await _pace(rig, job, readers, sizes.polls)
-        memory, stuck = rig.memory(), []
+        memory, stuck = rig.gateway.memory(), []
         channels = await connections(rig, sizes.stalled, *_SMALL_WINDOW)
         for start in range(0, sizes.stalled, STREAMS_PER_CONNECTION):
             stuck += [Watcher(each, job) for each in channels[start : start + STREAMS_PER_CONNECTION]]
             await rig.until_open(len(stuck))
         during = await _pace(rig, job, readers, sizes.polls, stalled=len(stuck))
-        memory, blocked = rig.memory() - memory, 0
+        memory, blocked = rig.gateway.memory() - memory, 0
         for watcher in stuck:
             await watcher.checkpoint()  # Had its snapshot fitted in the buffers, this would be an old one.
             blocked += watcher.read_time >= during.last_poll
@@ -205,15 +203,11 @@ async def _pace(rig: Rig, job: Job, channels: list[grpc.aio.Channel], polls: int
     for _ in range(2):  # Past the snapshots, and then past what piled up meanwhile.
         now = time.time()
         await asyncio.gather(*(reader.catch_up(now) for reader in readers))
-    cpu, first = rig.cpu_seconds(), len(await rig.polls(job))
+    cpu, first = rig.gateway.cpu_seconds(), len(await rig.polls(job))
     delays = [delay for _ in range(polls) for delay in await checkpoints(readers)]
-    cpu = (rig.cpu_seconds() - cpu) / max(1, len(await rig.polls(job)) - first)
+    cpu = (rig.gateway.cpu_seconds() - cpu) / max(1, len(await rig.polls(job)) - first)
     await _cancel(rig, readers, leaving=stalled)
     return _Pace(median(delays), cpu, readers[0].read_time)
-
-
-def _new_id() -> str:
-    return f"render-{secrets.token_hex(5)}"
 
 
 async def _warm_memory(rig: Rig) -> int:
@@ -221,21 +215,10 @@ async def _warm_memory(rig: Rig) -> int:
     watcher = Watcher(await rig.connect(), await rig.add(_FINISHED))
     await watcher.checkpoint()
     await _cancel(rig, [watcher])
-    return rig.memory()
+    return rig.gateway.memory()
 
 
 async def _cancel(rig: Rig, watchers: list[Watcher], leaving: int = 0) -> None:
     for watcher in watchers:
         watcher.cancel()
     await rig.until_open(leaving)
-
-
-BENCHMARKS: dict[str, Benchmark] = {
-    "subscribers": subscribers,
-    "steady-poll": steady_poll,
-    "snapshot": snapshot,
-    "whole-run": whole_run,
-    "idle": idle,
-    "cancelled": cancelled,
-    "stalled": stalled,
-}

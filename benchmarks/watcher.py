@@ -12,6 +12,7 @@ from benchmarks.rig import SHORTEST_INTERVAL, Rig
 
 _METHOD = "/batchgate.v1.StatisticsService/WatchTaskStatistics"
 STREAMS_PER_CONNECTION = 100
+BURST = 500  # Streams opened at once.
 
 
 class Watcher:
@@ -21,14 +22,20 @@ class Watcher:
         request = WatchTaskStatisticsRequest(job_id=job.id)
         request.poll_interval.FromMilliseconds(round(interval * 1000))
         watch: grpc.aio.UnaryStreamMultiCallable[bytes, bytes] = channel.unary_stream(_METHOD)
-        self._call = watch(request.SerializeToString())
+        self.call = watch(request.SerializeToString())
         self.samples = 0
         self.largest = 0  # Bytes in a message.
         self.total = 0  # Bytes in all.
         self.read_time = 0.0  # Of the last checkpoint.
 
+    @staticmethod
+    def is_update(data: bytes) -> bool:
+        """Whether the message holds a poll's changes, whole."""
+        message = WatchTaskStatisticsResponse.FromString(data)
+        return bool(message.updated) and message.HasField("checkpoint") and not message.resync
+
     async def read(self) -> WatchTaskStatisticsResponse:
-        if not isinstance(data := await self._call.read(), bytes):
+        if not isinstance(data := await self.call.read(), bytes):
             raise RuntimeError("The stream ended.")
         message = WatchTaskStatisticsResponse.FromString(data)
         if message.HasField("poll_failure"):
@@ -49,12 +56,16 @@ class Watcher:
             await self.checkpoint()
 
     def cancel(self) -> None:
-        self._call.cancel()
+        self.call.cancel()
 
 
-async def connections(rig: Rig, streams: int, *options: tuple[str, int]) -> list[grpc.aio.Channel]:
+async def connections(
+    rig: Rig, streams: int, *options: tuple[str, int], address: str = ""
+) -> list[grpc.aio.Channel]:
     """A channel for each stream to be."""
-    channels = [await rig.connect(*options) for _ in range(0, streams, STREAMS_PER_CONNECTION)]
+    channels = [
+        await rig.connect(*options, address=address) for _ in range(0, streams, STREAMS_PER_CONNECTION)
+    ]
     return [channels[number // STREAMS_PER_CONNECTION] for number in range(streams)]
 
 

@@ -1,7 +1,4 @@
-"""A stand-in for Batch that keeps no tasks and notes what each poll cost. Run as a process of its own.
-
-It answers only what a task watch asks, and checks no signature.
-"""
+"""What a task watch asks, of jobs that keep no tasks, with a note of what each poll cost."""
 
 import asyncio
 import re
@@ -12,12 +9,10 @@ from email.utils import formatdate
 from typing import Any
 
 import msgspec
-import uvloop
 from aiohttp import web
 
-from benchmarks.job import HOST, Job, timestamp
+from benchmarks.job import HOST, PAGE, Job, timestamp
 
-_PAGE = 1000
 _CHANGES = re.compile(r"stateTransitionTime ge DateTime'(.+)' or state eq 'running' or state eq 'preparing'")
 
 
@@ -35,6 +30,7 @@ class Poll:
 class _Watched:
     job: Job
     polls: list[Poll] = field(default_factory=list)
+    gate: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(0))
 
     @property
     def now(self) -> float:
@@ -48,37 +44,39 @@ class _Watched:
 
 
 _jobs: dict[str, _Watched] = {}
-_routes = web.RouteTableDef()
+routes = web.RouteTableDef()
 
 
-@_routes.post("/control/jobs")
+@routes.post("/control/jobs")
 async def _add_job(request: web.Request) -> web.Response:
     job = msgspec.json.decode(await request.read(), type=Job)
     _jobs[job.id] = _Watched(job)
     return web.Response()
 
 
-@_routes.get("/control/jobs/{id}/polls")
+@routes.get("/control/jobs/{id}/polls")
 async def _list_polls(request: web.Request) -> web.Response:
     return web.json_response(body=msgspec.json.encode(_jobs[request.match_info["id"]].polls))
 
 
-@_routes.get("/applications")
-async def _list_applications(_request: web.Request) -> web.Response:
-    """The gateway's check of its account at start-up."""
-    return web.json_response({"value": []})
+@routes.post("/control/jobs/{id}/polls")
+async def _allow_poll(request: web.Request) -> web.Response:
+    _jobs[request.match_info["id"]].gate.release()
+    return web.Response()
 
 
-@_routes.get("/jobs/{id}")
+@routes.get("/jobs/{id}")
 async def _get_job(request: web.Request) -> web.Response:
     watched = _jobs[request.match_info["id"]]
+    if watched.job.is_gated:
+        await watched.gate.acquire()
     watched.polls.append(Poll(time.time()))
     created = timestamp(watched.job.created)
     job = {"creationTime": created, "state": "active", "executionInfo": {"startTime": created}}
     return watched.reply("jobs/@Element", job)
 
 
-@_routes.get("/jobs/{id}/taskcounts")
+@routes.get("/jobs/{id}/taskcounts")
 async def _count_tasks(request: web.Request) -> web.Response:
     watched = _jobs[request.match_info["id"]]
     job, now = watched.job, watched.now
@@ -88,7 +86,7 @@ async def _count_tasks(request: web.Request) -> web.Response:
     return watched.reply("taskcountsresult/@Element", {"taskCounts": counts, "taskSlotCounts": counts})
 
 
-@_routes.get("/jobs/{id}/tasks")
+@routes.get("/jobs/{id}/tasks")
 async def _list_tasks(request: web.Request) -> web.Response:
     watched, query = _jobs[request.match_info["id"]], request.query
     job, now = watched.job, watched.now
@@ -102,23 +100,9 @@ async def _list_tasks(request: web.Request) -> web.Response:
     if "stats" not in query.get("$expand", ""):
         fields.discard("stats")
     rest = numbers[int(query.get("$skiptoken", 0)) :]
-    page: dict[str, Any] = {"value": job.page(rest[:_PAGE], now, fields)}
-    if len(rest) > _PAGE:
-        link = request.rel_url.update_query({"$skiptoken": numbers.index(rest[_PAGE])})
+    page: dict[str, Any] = {"value": job.page(rest[:PAGE], now, fields)}
+    if len(rest) > PAGE:
+        link = request.rel_url.update_query({"$skiptoken": numbers.index(rest[PAGE])})
         page["odata.nextLink"] = f"{HOST}{link}"
     watched.polls[-1].tasks += len(page["value"])
     return watched.reply("tasks", page)
-
-
-async def _serve() -> None:
-    app = web.Application()
-    app.add_routes(_routes)
-    runner = web.AppRunner(app, access_log=None)
-    await runner.setup()
-    await web.TCPSite(runner, "127.0.0.1", 0).start()
-    print(f"http://127.0.0.1:{runner.addresses[0][1]}", flush=True)
-    await asyncio.Event().wait()
-
-
-if __name__ == "__main__":
-    uvloop.run(_serve())

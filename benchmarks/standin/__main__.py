@@ -1,0 +1,24 @@
+import asyncio
+
+import uvloop
+from aiohttp import web
+
+from benchmarks.standin import calls, polls
+
+
+async def _list_applications(_request: web.Request) -> web.Response:
+    """The gateway's check of its account at start-up."""
+    return web.json_response({"value": []})
+
+
+async def _serve() -> None:
+    app = web.Application()
+    app.add_routes([web.get("/applications", _list_applications), *calls.routes, *polls.routes])
+    runner = web.AppRunner(app, access_log=None)
+    await runner.setup()
+    await web.TCPSite(runner, "127.0.0.1", 0).start()
+    print(f"http://127.0.0.1:{runner.addresses[0][1]}", flush=True)
+    await asyncio.Event().wait()
+
+
+uvloop.run(_serve())
