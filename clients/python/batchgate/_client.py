@@ -1,14 +1,13 @@
 """Connecting, and all that a connection offers."""
 
-import copy
-from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Awaitable, Callable, Iterable
+from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Callable, Iterable
 from contextlib import asynccontextmanager
-from typing import Any, Protocol, TypeVar
 
 from grpc import aio
 
 from batchgate import _workflows
 from batchgate._channel import File, open_channel, tls_credentials
+from batchgate._pages import items
 from batchgate._watch import OnTrouble, Snapshot, set_poll_interval, watch
 from batchgate.v1.account_pb2 import ApplicationSummary, ImageInformation
 from batchgate.v1.account_service_pb2 import (
@@ -190,50 +189,50 @@ class Client:
         return watch(self.statistics.WatchTaskStatistics, request, poll_interval, on_trouble)
 
     def list_pools(self, request: ListPoolsRequest | None = None) -> AsyncIterator[CloudPool]:
-        return _items(self.pools.ListPools, request or ListPoolsRequest(), lambda page: page.pools)
+        return items(self.pools.ListPools, request or ListPoolsRequest(), lambda page: page.pools)
 
     def list_nodes(self, request: ListNodesRequest) -> AsyncIterator[ComputeNode]:
-        return _items(self.nodes.ListNodes, request, lambda page: page.nodes)
+        return items(self.nodes.ListNodes, request, lambda page: page.nodes)
 
     def list_node_extensions(self, request: ListNodeExtensionsRequest) -> AsyncIterator[NodeVMExtension]:
-        return _items(self.nodes.ListNodeExtensions, request, lambda page: page.extensions)
+        return items(self.nodes.ListNodeExtensions, request, lambda page: page.extensions)
 
     def list_jobs(self, request: ListJobsRequest | None = None) -> AsyncIterator[CloudJob]:
-        return _items(self.jobs.ListJobs, request or ListJobsRequest(), lambda page: page.jobs)
+        return items(self.jobs.ListJobs, request or ListJobsRequest(), lambda page: page.jobs)
 
     def list_jobs_from_schedule(self, request: ListJobsFromScheduleRequest) -> AsyncIterator[CloudJob]:
-        return _items(self.jobs.ListJobsFromSchedule, request, lambda page: page.jobs)
+        return items(self.jobs.ListJobsFromSchedule, request, lambda page: page.jobs)
 
     def list_job_preparation_and_release_task_status(
         self, request: ListJobPreparationAndReleaseTaskStatusRequest
     ) -> AsyncIterator[JobPreparationAndReleaseTaskExecutionInformation]:
-        return _items(self.jobs.ListJobPreparationAndReleaseTaskStatus, request, lambda page: page.statuses)
+        return items(self.jobs.ListJobPreparationAndReleaseTaskStatus, request, lambda page: page.statuses)
 
     def list_job_schedules(
         self, request: ListJobSchedulesRequest | None = None
     ) -> AsyncIterator[CloudJobSchedule]:
-        return _items(
+        return items(
             self.job_schedules.ListJobSchedules,
             request or ListJobSchedulesRequest(),
             lambda page: page.job_schedules,
         )
 
     def list_tasks(self, request: ListTasksRequest) -> AsyncIterator[CloudTask]:
-        return _items(self.tasks.ListTasks, request, lambda page: page.tasks)
+        return items(self.tasks.ListTasks, request, lambda page: page.tasks)
 
     def list_subtasks(self, request: ListSubtasksRequest) -> AsyncIterator[SubtaskInformation]:
-        return _items(self.tasks.ListSubtasks, request, lambda page: page.subtasks)
+        return items(self.tasks.ListSubtasks, request, lambda page: page.subtasks)
 
     def list_task_files(self, request: ListTaskFilesRequest) -> AsyncIterator[NodeFile]:
-        return _items(self.files.ListTaskFiles, request, lambda page: page.files)
+        return items(self.files.ListTaskFiles, request, lambda page: page.files)
 
     def list_node_files(self, request: ListNodeFilesRequest) -> AsyncIterator[NodeFile]:
-        return _items(self.files.ListNodeFiles, request, lambda page: page.files)
+        return items(self.files.ListNodeFiles, request, lambda page: page.files)
 
     def list_applications(
         self, request: ListApplicationsRequest | None = None
     ) -> AsyncIterator[ApplicationSummary]:
-        return _items(
+        return items(
             self.accounts.ListApplications,
             request or ListApplicationsRequest(),
             lambda page: page.applications,
@@ -242,7 +241,7 @@ class Client:
     def list_supported_images(
         self, request: ListSupportedImagesRequest | None = None
     ) -> AsyncIterator[ImageInformation]:
-        return _items(
+        return items(
             self.accounts.ListSupportedImages,
             request or ListSupportedImagesRequest(),
             lambda page: page.images,
@@ -251,7 +250,7 @@ class Client:
     def list_pool_node_counts(
         self, request: ListPoolNodeCountsRequest | None = None
     ) -> AsyncIterator[PoolNodeCounts]:
-        return _items(
+        return items(
             self.accounts.ListPoolNodeCounts,
             request or ListPoolNodeCountsRequest(),
             lambda page: page.pool_node_counts,
@@ -278,28 +277,6 @@ async def connect(
     credentials = tls_credentials(*files) if tls or any(file is not None for file in files) else None
     async with open_channel(address.strip(), account, token, credentials) as channel:
         yield Client(channel)
-
-
-class _Page(Protocol):
-    @property
-    def next_page_token(self) -> str: ...
-
-
-Page = TypeVar("Page", bound=_Page)
-Item = TypeVar("Item")
-
-
-async def _items(
-    method: Callable[[Any], Awaitable[Page]], request: Any, items_of: Callable[[Page], Iterable[Item]]
-) -> AsyncIterator[Item]:
-    request = copy.deepcopy(request)
-    while True:
-        page = await method(request)
-        for item in items_of(page):
-            yield item
-        if not page.next_page_token:
-            return
-        request.page_token = page.next_page_token
 
 
 def _ids(ids: Iterable[str]) -> Iterable[str]:

@@ -1,0 +1,44 @@
+"""A list's pages as one run of items."""
+
+import asyncio
+import copy
+from collections.abc import AsyncIterator, Callable, Sequence
+from typing import Any, Protocol, TypeVar
+
+from grpc import aio
+
+_ITEMS_PER_TURN = 50  # The next page's call gets under way only while the event loop has a turn.
+
+
+class _Page(Protocol):
+    @property
+    def next_page_token(self) -> str: ...
+
+
+Page = TypeVar("Page", bound=_Page)
+Item = TypeVar("Item")
+
+
+async def items(
+    method: Callable[[Any], "aio.UnaryUnaryCall[Any, Page]"],
+    request: Any,
+    items_of: Callable[[Page], Sequence[Item]],
+) -> AsyncIterator[Item]:
+    """Fetches one page ahead. If that fails, the error comes after the items before it."""
+    request = copy.deepcopy(request)
+    call = method(request)
+    try:
+        while True:
+            page = await call
+            if page.next_page_token:
+                request.page_token = page.next_page_token
+                call = method(request)
+            listed = items_of(page)
+            for start in range(0, len(listed), _ITEMS_PER_TURN):
+                await asyncio.sleep(0)
+                for item in listed[start : start + _ITEMS_PER_TURN]:
+                    yield item
+            if not page.next_page_token:
+                return
+    finally:
+        call.cancel()
