@@ -62,4 +62,4 @@ class Feed:
                 if not self._poller:
                     return
             else:
-                await poller.wait(poller.clock.monotonic() + LONGEST_INTERVAL, any_poll=True)
+                await poller.sleepers.next_poll(LONGEST_INTERVAL)

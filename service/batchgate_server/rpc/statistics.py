@@ -1,6 +1,7 @@
 """The handlers of StatisticsService."""
 
 from collections.abc import AsyncGenerator, Callable, Collection, Sequence
+from contextlib import aclosing
 from typing import Any
 
 from batchgate_server.batch.account import Account
@@ -58,7 +59,8 @@ def _watch(join: _Join, ids_field: str = "") -> Handler:
         account = call.account(request.account)
         keys = keys_of(ids_field, getattr(request, ids_field, ()))
         with join(account, request, poll_interval(request), keys) as poller:
-            async for message in Subscription(poller, keys, request.resume_token).messages():
-                yield message
+            async with aclosing(Subscription(poller, keys, request.resume_token).messages()) as messages:
+                async for message in messages:
+                    yield message
 
     return Handler(serve)

@@ -16,13 +16,13 @@ from batchgate_server.codec import MalformedJsonError
 from batchgate_server.watch.entries import Kind
 from batchgate_server.watch.errors import LimitError, ShuttingDownError
 from batchgate_server.watch.ledger import Findings, Ledger
+from batchgate_server.watch.sleepers import Sleepers
 
 log = structlog.get_logger()
 
 T = TypeVar("T")
 
 _ALL = ""
-_WAVE = 64  # Subscribers woken at a time, so that unary calls get their turn in between.
 
 
 class Source(Protocol):
@@ -76,12 +76,13 @@ class Poller:
         self.read_time = 0.0  # When the ledger's poll began.
         self.failure: Failure | None = None
         self.stopped = False
+        # The last small update that a subscription made, by what it depends on. The next is likely the same.
+        self.last_update: tuple[object, list[bytes]] = None, []
         self._ending: _Ending | None = None
         self._intervals: Counter[float] = Counter()
         self._wanted: Counter[str] = Counter()
         self._rescheduled = new_alarm()
-        self._await_news: dict[asyncio.Future[None], None] = {}
-        self._await_poll: dict[asyncio.Future[None], None] = {}
+        self.sleepers = Sleepers(clock)
         self.task = asyncio.create_task(self._run(), name=f"poll {name}")
 
     @property
@@ -113,21 +114,10 @@ class Poller:
         if not (isinstance(self._ending.error, LimitError) and self.ledger.version >= first_poll):
             raise self._ending.error.with_traceback(None)
 
-    async def wait(self, until: float, *, any_poll: bool) -> None:
-        """Returns at the deadline, or after a poll that changed something or failed; or after any poll."""
-        alarm = new_alarm()
-        sleepers = self._await_poll if any_poll else self._await_news
-        sleepers[alarm] = None
-        try:
-            await self.clock.wait(alarm, until)
-        finally:
-            del sleepers[alarm]
-
     def stop(self) -> None:
         self.stopped = True
         self.task.cancel()
-        for alarm in [*self._await_news, *self._await_poll]:
-            ring(alarm)
+        self.sleepers.wake_at_once()
 
     async def _run(self) -> None:
         ended = float("-inf")
@@ -140,7 +130,7 @@ class Poller:
             else:
                 has_news = await self._poll()
                 ended = self.clock.monotonic()
-                await self._wake([*self._await_poll, *(self._await_news if has_news else ())])
+                await self.sleepers.wake(has_news=has_news)
 
     async def _poll(self) -> bool:
         """Returns whether there is news for subscribers that are up to date."""
@@ -176,13 +166,6 @@ class Poller:
             return BadReplyError.of(cause)
         log.error("a poll hit a bug", watch=self.name, exc_info=cause)
         return BatchError("BUG", "The gateway failed; its log has the cause.", maybe_applied=False)
-
-    @staticmethod
-    async def _wake(alarms: list[asyncio.Future[None]]) -> None:
-        for start in range(0, len(alarms), _WAVE):
-            for alarm in alarms[start : start + _WAVE]:
-                ring(alarm)
-            await asyncio.sleep(0)
 
 
 def _discount(counter: Counter[T], keys: Iterable[T]) -> None:

@@ -1,6 +1,6 @@
 """One caller's stream: a cursor into a poller's ledger, with no queue of its own."""
 
-from collections.abc import AsyncGenerator, Collection, Iterator
+from collections.abc import AsyncGenerator, Collection, Iterable, Iterator
 from functools import lru_cache
 
 import msgspec
@@ -11,6 +11,7 @@ from batchgate_server.watch.poller import Failure, Poller
 
 HEARTBEAT_SECONDS = 15
 QUIET_SECONDS = HEARTBEAT_SECONDS - 1  # A heartbeat must arrive within the interval, not leave at its end.
+_SHARED_CHANGES = 64  # A stalled reader would pin the whole of a larger update.
 
 
 class _Token(msgspec.Struct, array_like=True, tag=1):
@@ -33,16 +34,19 @@ class Subscription:
 
     async def messages(self) -> AsyncGenerator[bytes, None]:
         poller, clock = self._poller, self._poller.clock
-        heartbeat_at = clock.monotonic() + QUIET_SECONDS
-        while True:
-            poller.check(self._first_poll)
-            quiet = True
-            for message in self._news(must_speak=clock.monotonic() >= heartbeat_at):
-                heartbeat_at, quiet = clock.monotonic() + QUIET_SECONDS, False
-                yield message
+        heartbeat_at, sleeper = clock.monotonic() + QUIET_SECONDS, poller.sleepers.add()
+        try:
+            while True:
                 poller.check(self._first_poll)
-            if quiet:
-                await poller.wait(heartbeat_at, any_poll=not self._is_current)
+                quiet = True
+                for message in self._news(must_speak=clock.monotonic() >= heartbeat_at):
+                    heartbeat_at, quiet = clock.monotonic() + QUIET_SECONDS, False
+                    yield message
+                    poller.check(self._first_poll)
+                if quiet:
+                    await poller.sleepers.sleep(sleeper, heartbeat_at, any_poll=not self._is_current)
+        finally:
+            poller.sleepers.remove(sleeper)
 
     def _resume(self, text: str) -> int:
         token = tokens.unpack(text, _Token) if text else None
@@ -50,22 +54,35 @@ class Subscription:
             return token.poll if token.poll <= self._ledger.version else 0
         return 0
 
-    def _news(self, *, must_speak: bool) -> Iterator[bytes]:
+    def _news(self, *, must_speak: bool) -> Iterable[bytes]:
         """The next messages, if any are due. The ledger may move on between two of them."""
         ledger = self._ledger
-        version, read_time = ledger.version, self._poller.read_time
-        if version >= self._first_poll and self._cursor < ledger.horizon:
-            yield from self._resync()
-        elif version >= self._first_poll and self._cursor < version:
-            changes = ledger.since(self._cursor, self._keys)
-            # The last good poll goes before a failure: after it, its checkpoint would pass for a recovery.
-            if changes or must_speak or not self._is_current or self._poller.failure:
-                self._cursor, self._is_current, self._told = version, True, None
-                tail = self._checkpoint(version, read_time)
-                for frame, is_last in frames(changes):
-                    yield frame + (tail if is_last else _plain(self._kind))
-        else:
-            yield from self._status(must_speak=must_speak)
+        if ledger.version < self._first_poll or self._cursor == ledger.version:
+            return self._status(must_speak=must_speak)
+        if self._cursor < ledger.horizon:
+            return self._resync()
+        # The last good poll goes before a failure: after it, its checkpoint would pass for a recovery.
+        messages = self._update(
+            even_if_empty=must_speak or not self._is_current or bool(self._poller.failure)
+        )
+        if messages:
+            self._cursor, self._is_current, self._told = ledger.version, True, None
+        return messages
+
+    def _update(self, *, even_if_empty: bool) -> Iterable[bytes]:
+        poller, version = self._poller, self._ledger.version
+        key = self._cursor, version, self._digest
+        if poller.last_update[0] == key:
+            return poller.last_update[1]
+        changes = self._ledger.since(self._cursor, self._keys)
+        if not (changes or even_if_empty):
+            return ()
+        tail, plain = self._checkpoint(version, poller.read_time), _plain(self._kind)
+        messages = (frame + (tail if is_last else plain) for frame, is_last in frames(changes))
+        if not 0 < len(changes) <= _SHARED_CHANGES:
+            return messages
+        poller.last_update = key, list(messages)
+        return poller.last_update[1]
 
     def _resync(self) -> Iterator[bytes]:
         version, read_time = self._ledger.version, self._poller.read_time

@@ -25,7 +25,7 @@ class Follower:
         poller = self.poller
         poller.check(self._first_poll)
         if poller.ledger.version <= self._seen:
-            await poller.wait(poller.clock.monotonic() + QUIET_SECONDS, any_poll=True)
+            await poller.sleepers.next_poll(QUIET_SECONDS)
             poller.check(self._first_poll)
         is_new = poller.ledger.version > self._seen
         self._seen = max(self._seen, poller.ledger.version)
