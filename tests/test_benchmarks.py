@@ -6,13 +6,24 @@ from dataclasses import replace
 
 import pytest
 
-from benchmarks import streams
+from benchmarks import broadcast, listing, streams, submitting, unary
 from benchmarks.__main__ import BENCHMARKS
 from benchmarks.rig import start_rig
 from benchmarks.rows import Row
 from benchmarks.sizes import Sizes
 
-TINY = Sizes(tasks=1000, most_tasks=1500, streams=20, cancelled=20, stalled=10, polls=2, interval=0.1)
+TINY = Sizes(
+    rounds=1,
+    tasks=1000,
+    most_tasks=1500,
+    submitted=150,
+    calls=20,
+    streams=20,
+    cancelled=20,
+    stalled=10,
+    polls=2,
+    interval=0.1,
+)
 
 
 @pytest.fixture
@@ -26,7 +37,8 @@ async def _one_gateway(monkeypatch):
         await rig.until_open(0)
 
     async with start_rig() as rig:
-        monkeypatch.setattr(streams, "start_rig", borrow)
+        for module in (broadcast, listing, streams, submitting, unary):
+            monkeypatch.setattr(module, "start_rig", borrow)
         yield
 
 
@@ -38,6 +50,11 @@ async def test_every_benchmark_runs_and_counts_what_it_was_given():
 
     counts = {
         "Tasks that both read alike": 100,
+        "Tasks that both listed alike": 1000,
+        "1,500 tasks: listed": 1500,
+        "Tasks that Batch got alike from both": 150,
+        "Tasks that all three got alike": 20,
+        "Subscribers of the two that got the same bytes": 40,
         "Subscribers served": 20,
         "Requests in a poll": 3,
         "Tasks in the full list": 1000,
@@ -60,6 +77,8 @@ async def test_every_benchmark_runs_and_counts_what_it_was_given():
     [
         (Row("x", 3, at_most=3), False),
         (Row("x", 3.01, at_most=3), True),
+        (Row("x", 3, at_least=3), False),
+        (Row("x", 2.99, at_least=3), True),
         (Row("x", 0, exactly=0), False),
         (Row("x", 2, exactly=3), True),
         (Row("x", 1e9), False),

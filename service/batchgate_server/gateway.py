@@ -143,7 +143,7 @@ def _report_unknown(metrics: Metrics) -> Callable[[str, str], None]:
     logged: set[tuple[str, str]] = set()
 
     def report(type_name: str, word: str) -> None:
-        metrics.unknown_values.labels(type_name).inc()
+        metrics.unknown_values(type_name).inc()
         if (type_name, word := word[:100]) not in logged and len(logged) < _MAX_UNKNOWN_LOGGED:
             logged.add((type_name, word))
             log.warning("Batch sent something that the contract lacks", type=type_name, name=word)

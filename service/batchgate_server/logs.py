@@ -6,8 +6,14 @@ import sys
 import msgspec
 import structlog
 from structlog.typing import EventDict, Processor, WrappedLogger
+from whenever import Instant
 
 _json = msgspec.json.Encoder(enc_hook=repr)
+
+
+def _add_timestamp(_logger: WrappedLogger, _level: str, event: EventDict) -> EventDict:
+    event["timestamp"] = Instant.now().format_iso(unit="microsecond")  # Much quicker than structlog's own.
+    return event
 
 
 def _render_json(_logger: WrappedLogger, _level: str, event: EventDict) -> str:
@@ -18,7 +24,7 @@ def configure(level: str = "info") -> None:
     """Sends our log, and the warnings of the libraries, to standard error."""
     steps: list[Processor] = [
         structlog.processors.add_log_level,
-        structlog.processors.TimeStamper(fmt="iso", utc=True),
+        _add_timestamp,
         structlog.processors.format_exc_info,  # Plain tracebacks: local variables hold secrets.
         structlog.dev.ConsoleRenderer(  # With repr, a caller's escape codes stay text.
             repr_native_str=True, sort_keys=False, exception_formatter=structlog.dev.plain_traceback

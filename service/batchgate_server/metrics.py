@@ -1,41 +1,71 @@
 """The gateway's own Prometheus metrics. No label ever holds a caller's text."""
 
-from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
+from collections.abc import Callable
+from functools import cache
+from typing import TypeVar
+
+from prometheus_client import (
+    CollectorRegistry,
+    Counter,
+    Gauge,
+    Histogram,
+    ProcessCollector,
+    disable_created_metrics,
+)
 
 _SECONDS = (0.005, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60)
 
+M = TypeVar("M", Counter, Gauge, Histogram)
+
+
+def _by_labels(metric: M) -> Callable[..., M]:
+    return cache(metric.labels)
+
 
 class Metrics:
+    """Each metric is a function from its labels to its series."""
+
     def __init__(self) -> None:
+        disable_created_metrics()  # type: ignore[no-untyped-call]
         self.registry = registry = CollectorRegistry()
         ProcessCollector(registry=registry)
-        self.calls = Counter(
-            "batchgate_calls_total", "Finished gRPC calls.", ["method", "status"], registry=registry
+        self.calls = _by_labels(
+            Counter("batchgate_calls_total", "Finished gRPC calls.", ["method", "status"], registry=registry)
         )
-        self.call_seconds = Histogram(
-            "batchgate_call_duration_seconds",
-            "Time taken by unary gRPC calls.",
-            ["method"],
-            buckets=_SECONDS,
-            registry=registry,
+        self.call_seconds = _by_labels(
+            Histogram(
+                "batchgate_call_duration_seconds",
+                "Time taken by unary gRPC calls.",
+                ["method"],
+                buckets=_SECONDS,
+                registry=registry,
+            )
         )
-        self.streams = Gauge("batchgate_open_streams", "Open gRPC streams.", ["method"], registry=registry)
-        self.requests = Counter(
-            "batchgate_batch_requests_total",
-            'Requests to Batch, retries included, by HTTP status or "none".',
-            ["account", "operation", "status"],
-            registry=registry,
+        self.streams = _by_labels(
+            Gauge("batchgate_open_streams", "Open gRPC streams.", ["method"], registry=registry)
         )
-        self.request_seconds = Histogram(
-            "batchgate_batch_request_duration_seconds",
-            "Time taken by requests to Batch.",
-            ["account", "operation"],
-            buckets=_SECONDS,
-            registry=registry,
+        self.requests = _by_labels(
+            Counter(
+                "batchgate_batch_requests_total",
+                'Requests to Batch, retries included, by HTTP status or "none".',
+                ["account", "operation", "status"],
+                registry=registry,
+            )
         )
-        self.unknown_values = Counter(
-            "batchgate_unknown_values_total",
-            "Fields and enum values from Batch that the contract lacks, by message or enum.",
-            ["type"],
-            registry=registry,
+        self.request_seconds = _by_labels(
+            Histogram(
+                "batchgate_batch_request_duration_seconds",
+                "Time taken by requests to Batch.",
+                ["account", "operation"],
+                buckets=_SECONDS,
+                registry=registry,
+            )
+        )
+        self.unknown_values = _by_labels(
+            Counter(
+                "batchgate_unknown_values_total",
+                "Fields and enum values from Batch that the contract lacks, by message or enum.",
+                ["type"],
+                registry=registry,
+            )
         )

@@ -24,6 +24,7 @@ def sockets():
 
 
 def report(*_):
+    gc.unfreeze()  # Or what start-up made, such as the connector, would not be listed.
     gc.collect()
     pools = [each._conns for each in gc.get_objects() if type(each) is aiohttp.TCPConnector]
     idle = sum(protocol.is_connected() for pool in pools for kept in pool.values() for protocol, _ in kept)

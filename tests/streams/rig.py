@@ -142,8 +142,8 @@ class Rig:
 
     @property
     def open_streams(self):
-        (gauge,) = self.api.gateway.metrics.streams.collect()
-        return sum(each.value for each in gauge.samples)
+        gauges = self.api.gateway.metrics.registry.restricted_registry(["batchgate_open_streams"]).collect()
+        return sum(each.value for gauge in gauges for each in gauge.samples)
 
     def time_of(self, timestamp):
         return round(timestamp.ToMicroseconds() / 1e6 - self.clock.now() + self.clock.monotonic(), 3)

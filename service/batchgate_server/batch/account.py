@@ -124,8 +124,8 @@ class Account:
             ) from None
         finally:
             labels = self.alias, request.operation
-            self._metrics.requests.labels(*labels, status).inc()
-            self._metrics.request_seconds.labels(*labels).observe(time.perf_counter() - started)
+            self._metrics.requests(*labels, status).inc()
+            self._metrics.request_seconds(*labels).observe(time.perf_counter() - started)
         if reply.status < 400 and reply.status != 304:
             raise BadReplyError("is a redirect, which is never followed", request_id=reply.request_id)
         error = RefusedError(reply, request.method)

@@ -35,6 +35,10 @@ class Budget:
     async def acquire(self, deadline: float, *, is_poll: bool) -> None:
         """Takes a place, to be given back with `release`."""
         lane = self._polls if is_poll else self._calls
+        if not (is_poll or self._spacing) and self._is_clear():
+            lane.in_flight += 1
+            self._last = lane
+            return
         if self._opens_at <= deadline:
             ticket = _Ticket(deadline)
             lane.waiting.append(ticket)
@@ -75,6 +79,12 @@ class Budget:
         for ticket in (*self._calls.waiting, *self._polls.waiting):
             if ticket.deadline < self._opens_at:
                 ring(ticket.alarm)
+
+    def _is_clear(self) -> bool:
+        """Whether there is a free place, nobody in line for it and no cool-down."""
+        calls, polls = self._calls, self._polls
+        has_room = calls.in_flight + polls.in_flight < self._places
+        return has_room and not (calls.waiting or polls.waiting) and self._opens_at <= self._clock.monotonic()
 
     def _admit(self) -> None:
         while lane := self._next_lane():

@@ -8,7 +8,7 @@ from whenever import Instant
 
 from batchgate.v1.file_pb2 import NodeFile
 from batchgate_server.batch.http import Reply
-from batchgate_server.batch.transport import network_errors
+from batchgate_server.batch.transport import NETWORK_ERRORS, lost
 from batchgate_server.codec import MalformedJsonError
 
 CHUNK_BYTES = 256 * 2**10
@@ -41,6 +41,8 @@ def read_file_headers(reply: Reply, name: str, into: NodeFile) -> None:
 
 async def chunks(response: aiohttp.ClientResponse) -> AsyncGenerator[bytes, None]:
     """The body, read only as fast as it is taken."""
-    with network_errors():
+    try:
         async for chunk in response.content.iter_chunked(CHUNK_BYTES):
             yield chunk
+    except NETWORK_ERRORS as error:
+        raise lost(error, response) from error

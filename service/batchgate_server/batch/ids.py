@@ -13,6 +13,8 @@ _LONGEST = 2048
 
 def path_segment(field: str, value: str) -> str:
     """The value, percent-encoded, once it is sure to name one resource and not its parent or a sibling."""
+    if _NEW_ID.fullmatch(value):
+        return value
     if not value:
         raise InvalidFieldError(field, "is required")
     if len(value) > _LONGEST:

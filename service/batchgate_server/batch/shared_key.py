@@ -3,6 +3,7 @@
 import hmac
 from base64 import b64encode
 from collections.abc import Callable, Mapping
+from functools import lru_cache
 from typing import Protocol
 
 # Their order is part of the signature.
@@ -38,15 +39,22 @@ class SharedKey:
     async def authorize(
         self, method: str, path: str, query: Mapping[str, str], headers: Mapping[str, str]
     ) -> str:
-        lines = [
-            method,
-            *[headers.get(name, "") for name in _SIGNED_HEADERS],
-            *[f"{name}:{headers[name]}" for name in sorted(headers) if name.startswith("ocp-")],
-            f"/{self._account}{path}",
-            *[f"{name}:{query[name]}" for name in sorted(query)],
-        ]
-        signature = hmac.digest(self._key(), "\n".join(lines).encode(), "sha256")
-        return f"SharedKey {self._account}:{b64encode(signature).decode()}"
+        signature = _begin_signature(self._key(), method, tuple(headers.items())).copy()
+        lines = [f"/{self._account}{path}", *map(":".join, sorted(query.items()))]
+        signature.update("\n".join(lines).encode())
+        return f"SharedKey {self._account}:{b64encode(signature.digest()).decode()}"
 
     async def close(self) -> None:
         pass
+
+
+@lru_cache(maxsize=32)
+def _begin_signature(key: bytes, method: str, items: tuple[tuple[str, str], ...]) -> hmac.HMAC:
+    """The part before the path, which most reads within one second share."""
+    headers = dict(sorted(items))
+    lines = [
+        method,
+        *(headers.get(name, "") for name in _SIGNED_HEADERS),
+        *(f"{name}:{value}" for name, value in headers.items() if name.startswith("ocp-")),
+    ]
+    return hmac.new(key, "".join(f"{line}\n" for line in lines).encode(), "sha256")

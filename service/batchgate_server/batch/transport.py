@@ -2,8 +2,6 @@
 
 import ssl
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 from email.utils import formatdate
 from functools import lru_cache
 from urllib.parse import quote
@@ -18,6 +16,7 @@ from batchgate_server.batch.shared_key import Credential
 
 # Batch gives up on a request after 30 s, and then says so.
 _TIMEOUT = aiohttp.ClientTimeout(total=None, connect=10, sock_read=45)
+NETWORK_ERRORS = aiohttp.ClientError, TimeoutError
 
 
 class Attempt:
@@ -39,7 +38,7 @@ class Attempt:
         except (aiohttp.ClientError, OSError) as error:
             # Also keeps aiohttp from seeing it, which would send a PUT or DELETE again.
             if self.was_sent:
-                raise _lost(error) from error
+                raise lost(error) from error
             cause = error if isinstance(error, aiohttp.ClientConnectorError) else type(error).__name__
             raise NoReplyError(
                 "NO_CONNECTION", f"Batch cannot be reached: {cause}", maybe_applied=False
@@ -56,7 +55,7 @@ class Transport:
         tls: ssl.SSLContext | None,
         proxy: URL | None,
     ) -> None:
-        self._endpoint = endpoint
+        self._endpoint = URL(endpoint)
         self._credential = credential
         self._api_version = api_version
         self._max_reply_bytes = max_reply_bytes
@@ -80,8 +79,13 @@ class Transport:
         headers["authorization"] = await self._credential.authorize(
             request.method, request.path, query, headers
         )
-        query_text = "&".join([f"{name}={quote(value, safe='')}" for name, value in query.items()])
-        url = URL(f"{self._endpoint}{request.path}?{query_text}", encoded=True)  # As signed, to the byte.
+        url = URL.build(
+            scheme=self._endpoint.scheme,
+            authority=self._endpoint.raw_authority,
+            path=request.path,
+            query_string=_query_text(tuple(query.items())),
+            encoded=True,  # As signed, to the byte.
+        )
         return await self._session.request(
             request.method,
             url,
@@ -93,14 +97,15 @@ class Transport:
 
     async def read(self, response: aiohttp.ClientResponse) -> Reply:
         chunks, size = [], 0
-        request_id = Reply(response.status, response.headers, b"").request_id
         try:
-            with network_errors(request_id):
-                while chunk := await response.content.readany():
-                    chunks.append(chunk)
-                    if (size := size + len(chunk)) > self._max_reply_bytes:
-                        problem = "is over max_reply_bytes; for a list, ask for a smaller page_size"
-                        raise BadReplyError(problem, request_id=request_id)
+            while not response.content.at_eof():
+                chunk, _ = await response.content.readchunk()
+                chunks.append(chunk)
+                if (size := size + len(chunk)) > self._max_reply_bytes:
+                    problem = "is over max_reply_bytes; for a list, ask for a smaller page_size"
+                    raise BadReplyError(problem, request_id=head_of(response).request_id)
+        except NETWORK_ERRORS as error:
+            raise lost(error, response) from error
         finally:
             response.release()
         return Reply(response.status, response.headers, b"".join(chunks))
@@ -110,20 +115,21 @@ class Transport:
         await self._credential.close()
 
 
-@contextmanager
-def network_errors(request_id: str = "") -> Iterator[None]:
-    """For reading a reply's body."""
-    try:
-        yield
-    except (aiohttp.ClientError, TimeoutError) as error:
-        raise _lost(error, request_id) from error
+def head_of(response: aiohttp.ClientResponse) -> Reply:
+    return Reply(response.status, response.headers, b"")
 
 
-def _lost(error: Exception, request_id: str = "") -> NoReplyError:
+def lost(error: Exception, response: aiohttp.ClientResponse | None = None) -> NoReplyError:
+    request_id = head_of(response).request_id if response else ""
     message = (
         f"Batch's reply did not arrive whole ({type(error).__name__})."  # Its text would quote the request.
     )
     return NoReplyError("REPLY_LOST", message, request_id=request_id, maybe_applied=True)
+
+
+@lru_cache(maxsize=32)
+def _query_text(query: tuple[tuple[str, str], ...]) -> str:
+    return "&".join(f"{name}={quote(value, safe='')}" for name, value in query)
 
 
 @lru_cache(maxsize=1)

@@ -1,6 +1,7 @@
 """batchgate serve."""
 
 import asyncio
+import gc
 from contextlib import AsyncExitStack
 from pathlib import Path
 from typing import Any
@@ -58,11 +59,19 @@ def serve(config: Path | None, emulator: bool, **flags: Any) -> None:
             )
             if emulator:
                 log.warning("serving the embedded emulator: nothing reaches Azure", endpoint=batch.url)
+            _calm_the_collector()
             _announce(gateway, settings)
             await stop.wait()
             log.info("shutting down")
 
     run_until_signalled(main)
+
+
+def _calm_the_collector() -> None:
+    """A collection stops every call. It need not visit what start-up made, or calls about to end."""
+    gc.collect()
+    gc.freeze()
+    gc.set_threshold(10_000)
 
 
 def _announce(gateway: Gateway, settings: Settings) -> None:

@@ -1,7 +1,7 @@
 """Batch's JSON to protobuf and back, driven by the contract's descriptors."""
 
 from batchgate_server.codec.decode import Decoder
-from batchgate_server.codec.encode import encode, encode_fields, refuse_unknown_fields
+from batchgate_server.codec.encode import encode, encode_fields, has_unknown_fields, refuse_unknown_fields
 from batchgate_server.codec.errors import InvalidFieldError, MalformedJsonError
 from batchgate_server.codec.names import rules, wire_name
 
@@ -11,6 +11,7 @@ __all__ = [
     "MalformedJsonError",
     "encode",
     "encode_fields",
+    "has_unknown_fields",
     "refuse_unknown_fields",
     "rules",
     "wire_name",

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 from google.protobuf.descriptor import Descriptor, EnumDescriptor, FieldDescriptor
@@ -14,28 +14,29 @@ from batchgate_server.codec.errors import InvalidFieldError
 from batchgate_server.codec.names import rules, wire_name, wire_values
 
 _Writer = Callable[[Any], Any]
+_ObjectWriter = Callable[[Any], dict[str, Any]]
 
 
 def encode(message: Any) -> dict[str, Any]:
     """A message's writable fields. One that is required must be set, or be a list, which is sent empty."""
-    return _write(message.ListFields(), _required(message.DESCRIPTOR))
+    return _object(message.DESCRIPTOR)(message)
 
 
 def encode_fields(message: Any, fields: Iterable[FieldDescriptor]) -> dict[str, Any]:
     """As `encode`, for some of a message's fields."""
-    chosen = set(fields)
-    return _write(
-        [(field, value) for field, value in message.ListFields() if field in chosen],
-        [field for field in _required(message.DESCRIPTOR) if field in chosen],
-    )
+    return _some_of(frozenset(fields))(message)
+
+
+def has_unknown_fields(message: Message) -> bool:
+    known = type(message)()
+    known.CopyFrom(message)
+    known.DiscardUnknownFields()
+    return known.ByteSize() != message.ByteSize()
 
 
 def refuse_unknown_fields(message: Message) -> None:
     """Fields from a newer contract would be dropped from a write without a word."""
-    known = type(message)()
-    known.CopyFrom(message)
-    known.DiscardUnknownFields()
-    if known.ByteSize() != message.ByteSize():
+    if has_unknown_fields(message):
         raise _find_unknown_field(message) or InvalidFieldError("request", "has an unknown field")
 
 
@@ -50,52 +51,71 @@ def _find_unknown_field(message: Any) -> InvalidFieldError | None:
     return None
 
 
-def _write(values: list[tuple[FieldDescriptor, Any]], required: list[FieldDescriptor]) -> dict[str, Any]:
-    json = {}
-    for field, value in values:
-        name, write = _plan(field)
-        try:
-            if (written := write(value)) is not None:
-                if name in json:
-                    raise InvalidFieldError("", f"contradicts {rules(field).empty_list}")
-                json[name] = written
-        except InvalidFieldError as error:
-            raise error.under(field.name) from None
-    for field in required:
-        if wire_name(field) not in json:
-            if not field.is_repeated:
-                raise InvalidFieldError(field.name, "is required")
-            json[wire_name(field)] = []
-    return json
-
-
 @cache
-def _required(descriptor: Descriptor) -> list[FieldDescriptor]:
-    return [field for field in descriptor.fields if rules(field).required]
+def _object(descriptor: Descriptor) -> _ObjectWriter:
+    return _some_of(frozenset(descriptor.fields))
 
 
-@cache
-def _plan(field: FieldDescriptor) -> tuple[str, _Writer]:
-    """The field's name, and a function that gives its JSON value, or None to leave it out."""
+@lru_cache(maxsize=1024)
+def _some_of(fields: frozenset[FieldDescriptor]) -> _ObjectWriter:
+    writable = [
+        field for field in sorted(fields, key=lambda each: each.number) if not rules(field).output_only
+    ]
+    plain = {field: wire_name(field) for field in writable if _is_written_as_it_is(field)}
+    others = {field: (wire_name(field), _writer(field)) for field in writable if field not in plain}
+    required = [(wire_name(field), field) for field in writable if rules(field).required]
+
+    def write_object(message: Any) -> dict[str, Any]:
+        json = {}
+        for field, value in message.ListFields():
+            if field in plain:
+                json[plain[field]] = value
+            elif field in others:
+                name, write = others[field]
+                try:
+                    if name in json:
+                        raise InvalidFieldError("", f"contradicts {rules(field).empty_list}")
+                    if (value := write(value)) is not None:
+                        json[name] = value
+                except InvalidFieldError as error:
+                    raise error.under(field.name) from None
+        for name, field in required:
+            if name not in json:
+                json[name] = _in_place_of(field)
+        return json
+
+    return write_object
+
+
+def _in_place_of(required: FieldDescriptor) -> list[Any]:
+    if not required.is_repeated:
+        raise InvalidFieldError(required.name, "is required")
+    return []
+
+
+def _is_written_as_it_is(field: FieldDescriptor) -> bool:
+    return field.type in _AS_THEY_ARE and not (field.is_repeated or rules(field).empty_list)
+
+
+def _writer(field: FieldDescriptor) -> _Writer:
+    """A function that gives the field's JSON value, or None to leave it out."""
     write: _Writer
-    if rules(field).output_only:
-        return wire_name(field), lambda _: None
     if rules(field).empty_list:
-        return wire_name(field), lambda _: []
+        return lambda _: []
     if field.message_type:
-        write = _WELL_KNOWN.get(field.message_type.full_name, encode)
+        write = _WELL_KNOWN.get(field.message_type.full_name) or _object(field.message_type)
     elif field.enum_type:
         write = _enum(field.enum_type)
     else:
         write = _SCALARS.get(field.type, lambda value: value)
-    return wire_name(field), _each(write) if field.is_repeated else write
+    return _each(write) if field.is_repeated else write
 
 
 def _each(write: _Writer) -> _Writer:
     def write_list(values: Any) -> list[Any]:
         items: list[Any] = []
         try:
-            for value in values:
+            for value in values[:]:  # A slice is quicker than protobuf's iteration.
                 if (item := write(value)) is None:
                     raise InvalidFieldError("", "is unspecified")
                 items.append(item)
@@ -152,6 +172,7 @@ def _struct_value(value: Any) -> Any:
             return getattr(value, kind)
 
 
+_AS_THEY_ARE = FieldDescriptor.TYPE_STRING, FieldDescriptor.TYPE_BOOL, FieldDescriptor.TYPE_INT32
 _SCALARS: dict[int, _Writer] = {FieldDescriptor.TYPE_INT64: str, FieldDescriptor.TYPE_DOUBLE: _finite}
 _WELL_KNOWN: dict[str, _Writer] = {
     "google.protobuf.Timestamp": _in_range(times.write_timestamp, "Timestamp"),

@@ -56,9 +56,12 @@ def write_timestamp(value: Timestamp) -> str:
 
 
 def write_duration(value: Duration) -> str:
-    if abs(value.nanos) >= _SECOND or value.seconds * value.nanos < 0 or value.seconds < -UNLIMITED_SECONDS:
+    seconds, nanos = value.seconds, value.nanos
+    if not nanos and 0 <= seconds < 86_400:
+        return TimeDelta(seconds=seconds).format_iso()
+    if abs(nanos) >= _SECOND or seconds * nanos < 0 or seconds < -UNLIMITED_SECONDS:
         raise ValueError("not a duration")
-    total = value.seconds * _SECOND + value.nanos
+    total = seconds * _SECOND + nanos
     if total >= _UNLIMITED_FROM:
         return UNLIMITED_TEXT
     days, rest = divmod(abs(total) // _TICK * _TICK, _DAY)

@@ -84,7 +84,7 @@ class Dispatcher:
                 (parse(each, call) async for each in data) if rpc.client_streaming else parse(data, call)
             )
             try:
-                with self._metrics.streams.labels(rpc.name).track_inprogress():
+                with self._metrics.streams(rpc.name).track_inprogress():
                     async with (
                         asyncio.timeout(None) as call.scope,
                         aclosing(serve(request, call)) as responses,
@@ -108,7 +108,7 @@ class Dispatcher:
             raise ValueError(f"{rpc.full_name} has no role option")
         audit = handler.is_write or rpc.client_streaming  # SubmitTasks writes, but is always safe to repeat.
         in_flight = self._streams if rpc.server_streaming else self._calls
-        seconds = None if rpc.server_streaming else self._metrics.call_seconds.labels(name)
+        seconds = None if rpc.server_streaming else self._metrics.call_seconds(name)
 
         async def supervised(data: Any, context: Context) -> bytes | None:
             call = Call(
@@ -133,7 +133,7 @@ class Dispatcher:
             finally:
                 in_flight.leave(call)
                 duration = time.perf_counter() - started
-                self._metrics.calls.labels(name, code.name).inc()
+                self._metrics.calls(name, code.name).inc()
                 if seconds:
                     seconds.observe(duration)
                 log_call(name, call, code, reason, duration, audit=audit)

@@ -2,17 +2,18 @@
 
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
-from dataclasses import replace
 from typing import Any
 
 from google.protobuf.descriptor import MethodDescriptor
 from google.protobuf.message_factory import GetMessageClass
 from grpc import StatusCode
+from msgspec.structs import replace
 
 from batchgate_server.batch.errors import BadReplyError
 from batchgate_server.batch.files import chunks, read_file_headers
 from batchgate_server.batch.http import Reply
 from batchgate_server.batch.routes import Route
+from batchgate_server.batch.transport import head_of
 from batchgate_server.rpc.calls import Call, Handler
 from batchgate_server.rpc.errors import CallError
 
@@ -34,7 +35,7 @@ def download(rpc: MethodDescriptor, route: Route) -> Handler:
             request = route.build(message)
 
         async with await account.open(request, call.deadline) as response:
-            reply = Reply(response.status, response.headers, b"")
+            reply = head_of(response)
             call.batch_request_id = reply.request_id
             _describe(reply, message, first)
             _check_length(response.content_length or 0, message)

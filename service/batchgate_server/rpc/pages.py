@@ -16,7 +16,7 @@ MAX_RESPONSE_BYTES = 4 * 2**20
 _ITEM_BYTES = MAX_RESPONSE_BYTES - 32 * 2**10  # The rest is for the token.
 _MARK_BYTES = 6
 _MAX_MARKS = 2000
-_KEYS = ("id", "name", "node_id", "pool_id", "node_agent_sku_id")
+_KEYS = ("id", "name", "node_id", "pool_id")
 
 
 class Position(msgspec.Struct, array_like=True, frozen=True, tag=1):
@@ -42,21 +42,24 @@ class Position(msgspec.Struct, array_like=True, frozen=True, tag=1):
             raise InvalidFieldError("page_token", "belongs to another request; only page_size may change")
         return position
 
-    def fill(self, items: Any, body: bytes, decoder: Decoder) -> str:
-        """Fills a response's list from Batch's page, and returns the next page token."""
-        page = Page.parse(body)
+    def fill(self, response: Any, field: str, body: bytes, decoder: Decoder) -> bytes:
+        """Fills a response's list and token from Batch's page, and returns the response serialized."""
+        page, items = Page.parse(body), getattr(response, field)
         for index, item in enumerate(page.value):
             try:
                 decoder.decode(item, items.add())
             except MalformedJsonError as error:
                 raise error.under(f"value[{index}]") from None
         seen_again = self._drop_sent(items)
-        # Protobuf is smaller than JSON, but not always: a list of zeros in a Struct grows sixfold.
-        if len(body) * 8 > _ITEM_BYTES and (count := _fitting(items)) < len(items):
-            del items[count:]
-            return tokens.pack(replace(self, sent=[*self.sent, *map(_mark, items)][-_MAX_MARKS:]))
         skiptoken = page.skiptoken()
-        return tokens.pack(self._next(skiptoken, seen_again)) if skiptoken else ""
+        response.next_page_token = tokens.pack(self._next(skiptoken, seen_again)) if skiptoken else ""
+        if len(data := bytes(response.SerializeToString())) <= _ITEM_BYTES:
+            return data
+        if (count := _fitting(items)) < len(items):
+            del items[count:]
+            sent = [*self.sent, *map(_mark, items)][-_MAX_MARKS:]
+            response.next_page_token = tokens.pack(replace(self, sent=sent))
+        return bytes(response.SerializeToString())
 
     def _next(self, skiptoken: str, seen_again: set[bytes]) -> Self:
         digest, pages = tokens.digest(skiptoken), self.pages + 1

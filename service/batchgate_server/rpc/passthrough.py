@@ -16,41 +16,41 @@ from batchgate_server.rpc.redaction import redact
 
 def passthrough(rpc: MethodDescriptor, route: Route, decoder: Decoder) -> Handler:
     response_type: Any = GetMessageClass(rpc.output_type)
-    fill = _fill_page if route.is_list else _fill
+    outputs = set(rpc.output_type.fields_by_name)
+
+    async def serve_page(message: Any, call: Call) -> bytes:
+        account, response = call.account(message.account), response_type()
+        request = route.build(message)
+        position = Position.of(message.page_token, account.alias, request)
+        reply = await call.send(account, request.at(position.skiptoken))
+        return _as_seen_by(call, response, position.fill(response, route.reply, reply.body, decoder))
 
     async def serve(message: Any, call: Call) -> bytes:
         response = response_type()
-        await fill(response, route, message, call, decoder)
-        if not call.sees_secrets and redact(response):
-            response.redacted = True
-        return bytes(response.SerializeToString())
+        try:
+            reply = await call.send(call.account(message.account), route.build(message))
+        except RefusedError as error:
+            if error.status != 404 or "exists" not in outputs:
+                raise
+            call.batch_request_id = error.request_id
+            return bytes(response.SerializeToString())
+        if "exists" in outputs:
+            response.exists = True
+        if "etag" in outputs:
+            response.etag = reply.header("etag")
+        if reply.status == 304 and "not_modified" in outputs:
+            response.not_modified = True
+        elif route.reply and route.method == "HEAD":
+            read_file_headers(reply, message.file_path, getattr(response, route.reply))
+        elif route.reply:
+            decoder.decode(reply.body, response if route.reply == "*" else getattr(response, route.reply))
+        return _as_seen_by(call, response, response.SerializeToString())
 
-    return Handler(serve, is_write=not route.is_read)
-
-
-async def _fill(response: Any, route: Route, message: Any, call: Call, decoder: Decoder) -> None:
-    try:
-        reply = await call.send(call.account(message.account), route.build(message))
-    except RefusedError as error:
-        if error.status != 404 or not hasattr(response, "exists"):
-            raise
-        call.batch_request_id = error.request_id
-        return
-    if hasattr(response, "exists"):
-        response.exists = True
-    if hasattr(response, "etag"):
-        response.etag = reply.header("etag")
-    if reply.status == 304 and hasattr(response, "not_modified"):
-        response.not_modified = True
-    elif route.reply and route.method == "HEAD":
-        read_file_headers(reply, message.file_path, getattr(response, route.reply))
-    elif route.reply:
-        decoder.decode(reply.body, response if route.reply == "*" else getattr(response, route.reply))
+    return Handler(serve_page if route.is_list else serve, is_write=not route.is_read)
 
 
-async def _fill_page(response: Any, route: Route, message: Any, call: Call, decoder: Decoder) -> None:
-    account = call.account(message.account)
-    request = route.build(message)
-    position = Position.of(message.page_token, account.alias, request)
-    reply = await call.send(account, request.at(position.skiptoken))
-    response.next_page_token = position.fill(getattr(response, route.reply), reply.body, decoder)
+def _as_seen_by(call: Call, response: Any, serialized: bytes) -> bytes:
+    if call.sees_secrets or not redact(response):
+        return serialized
+    response.redacted = True
+    return bytes(response.SerializeToString())

@@ -70,6 +70,19 @@ class _Health(health_pb2_grpc.HealthServicer):
         return HealthCheckResponse(status="NOT_SERVING" if self.stopping.is_set() else "SERVING")
 
 
+class _Methods(grpc.GenericRpcHandler):
+    """All services in one table, since gRPC asks each table in turn at every call."""
+
+    def __init__(self, dispatcher: Dispatcher, handlers: Mapping[str, Handler]) -> None:
+        self._by_path = {
+            f"/{rpc.containing_service.full_name}/{rpc.name}": dispatcher.wrap(rpc, handlers[rpc.name])
+            for rpc in contract.methods()
+        }
+
+    def service(self, handler_call_details: grpc.HandlerCallDetails) -> Any:
+        return self._by_path.get(handler_call_details.method)
+
+
 class RpcServer:
     def __init__(self, dispatcher: Dispatcher, handlers: Mapping[str, Handler], settings: Settings) -> None:
         for keep in (_quotes_no_header, _is_no_departure):
@@ -85,15 +98,7 @@ class RpcServer:
         )
         names = [service.full_name for service in contract.services()]
         self._health = _Health(names)
-        self._server.add_generic_rpc_handlers(
-            [
-                grpc.method_handlers_generic_handler(
-                    service.full_name,
-                    {rpc.name: dispatcher.wrap(rpc, handlers[rpc.name]) for rpc in service.methods},
-                )
-                for service in contract.services()
-            ]
-        )
+        self._server.add_generic_rpc_handlers([_Methods(dispatcher, handlers)])
         health_pb2_grpc.add_HealthServicer_to_server(self._health, self._server)
         reflection.enable_server_reflection(
             [*names, health.SERVICE_NAME, reflection.SERVICE_NAME], self._server

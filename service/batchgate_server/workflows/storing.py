@@ -2,9 +2,9 @@
 
 import random
 from contextlib import suppress
-from dataclasses import dataclass, replace
 
 import msgspec
+from msgspec.structs import replace
 
 from batchgate.v1 import job_pb2, workflow_pb2
 from batchgate.v1.job_service_pb2 import GetJobRequest, UpdateJobRequest
@@ -31,13 +31,13 @@ _PATIENCE = 120.0  # For one request, with its wait for the account's budget.
 _ENDED = (job_pb2.JOB_STATE_TERMINATING, job_pb2.JOB_STATE_COMPLETED)
 
 
-@dataclass(slots=True)
-class Item:
+class Item(msgspec.Struct, gc=False):
     """A task on its way to Batch."""
 
     index: int
     id: str
-    json: bytes
+    key: str  # The id in lower case.
+    json: bytes = b""
     error: ErrorBody | None = None  # Why the last attempt did not store it.
 
     def result(self, outcome: SubmitOutcome.ValueType, error: ErrorBody | None = None) -> SubmitResult:
@@ -107,7 +107,7 @@ class Store:
         answers = {answer.task_id.lower(): answer for answer in response.results}
         created, refused = [], []
         for item in items:
-            if (answer := answers.get(item.id.lower())) is None:
+            if (answer := answers.get(item.key)) is None:
                 item.error = error_body("BAD_REPLY", "Batch's reply has no result for this task.")
             elif answer.status == TASK_ADD_STATUS_SUCCESS:
                 created.append(item)

@@ -7,11 +7,10 @@ from collections.abc import AsyncGenerator, AsyncIterator
 import msgspec
 
 from batchgate.v1 import workflow_pb2
-from batchgate.v1.task_pb2 import CloudTask
 from batchgate.v1.workflow_pb2 import SubmitOutcome, SubmitResult
 from batchgate.v1.workflow_service_pb2 import SubmitTasksRequest, SubmitTasksResponse
 from batchgate_server.batch.ids import check_new_id
-from batchgate_server.codec import InvalidFieldError, encode, refuse_unknown_fields
+from batchgate_server.codec import InvalidFieldError, encode, has_unknown_fields, refuse_unknown_fields
 from batchgate_server.workflows.groups import in_background
 from batchgate_server.workflows.storing import Item, Store, error_body
 
@@ -32,13 +31,20 @@ class _Backlog:
         self._closed = False
         self._has_room, self._has_news = asyncio.Event(), asyncio.Event()
 
-    async def put(self, item: Item) -> None:
-        while len(self._items) >= 4 * CHUNK_TASKS or self._bytes >= 4 * CHUNK_BYTES:
-            self._has_room.clear()
-            await self._has_room.wait()
+    def put(self, item: Item) -> bool:
+        """Returns whether there is room for another."""
         self._items.append(item)
         self._bytes += len(item.json)
         self._has_news.set()
+        return not self._is_full()
+
+    async def until_room(self) -> None:
+        while self._is_full():
+            self._has_room.clear()
+            await self._has_room.wait()
+
+    def _is_full(self) -> bool:
+        return len(self._items) >= 4 * CHUNK_TASKS or self._bytes >= 4 * CHUNK_BYTES
 
     def close(self) -> None:
         self._closed = True
@@ -53,7 +59,7 @@ class _Backlog:
         return chunk
 
     def settle(self, chunk: list[Item]) -> None:
-        self._under_way.difference_update(item.id.lower() for item in chunk)
+        self._under_way.difference_update(item.key for item in chunk)
         self._has_news.set()
 
     def _cut(self) -> list[Item]:
@@ -61,9 +67,9 @@ class _Backlog:
         size = 0
         while self._items and len(chunk) < CHUNK_TASKS:
             item = self._items[0]
-            if item.id.lower() in self._under_way or (chunk and size + len(item.json) > CHUNK_BYTES):
+            if item.key in self._under_way or (chunk and size + len(item.json) > CHUNK_BYTES):
                 break
-            self._under_way.add(item.id.lower())
+            self._under_way.add(item.key)
             chunk.append(self._items.popleft())
             size += len(item.json)
         self._bytes -= size
@@ -115,14 +121,20 @@ class Submission:
                     "terminate_job_when_done", "marks the last message, but another followed"
                 )
             self._terminate = request.terminate_job_when_done
-            for task in request.tasks:
+            is_suspect = has_unknown_fields(request)
+            for task in request.tasks[:]:
+                item = Item(index, task_id := task.id, task_id.lower())
                 try:
-                    await self._backlog.put(Item(index, task.id, _to_json(task)))
+                    if is_suspect:
+                        refuse_unknown_fields(task)
+                    item.json = msgspec.json.encode(encode(task))
+                    check_new_id("id", task_id)
                 except InvalidFieldError as error:
                     body = error_body("INVALID_FIELD", f"{error.under('task')}.")
-                    await self._report(
-                        [Item(index, task.id, b"").result(workflow_pb2.SUBMIT_OUTCOME_REJECTED, body)]
-                    )
+                    await self._report([item.result(workflow_pb2.SUBMIT_OUTCOME_REJECTED, body)])
+                else:
+                    if not self._backlog.put(item):
+                        await self._backlog.until_room()
                 index += 1
         self._backlog.close()
 
@@ -134,10 +146,3 @@ class Submission:
     async def _report(self, results: list[SubmitResult]) -> None:
         await self._results.put(results)
         self._stirred.set()
-
-
-def _to_json(task: CloudTask) -> bytes:
-    refuse_unknown_fields(task)
-    json = msgspec.json.encode(encode(task))
-    check_new_id("id", task.id)
-    return json

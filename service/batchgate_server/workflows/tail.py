@@ -3,11 +3,11 @@
 import asyncio
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
-from dataclasses import replace
 from typing import Any
 
 from aiohttp import ClientResponse
 from google.protobuf.duration_pb2 import Duration
+from msgspec.structs import replace
 
 from batchgate.v1 import task_pb2
 from batchgate.v1.file_pb2 import NodeFile
