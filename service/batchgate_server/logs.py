@@ -11,9 +11,12 @@ from whenever import Instant
 _json = msgspec.json.Encoder(enc_hook=repr)
 
 
-def _add_timestamp(_logger: WrappedLogger, _level: str, event: EventDict) -> EventDict:
-    event["timestamp"] = Instant.now().format_iso(unit="microsecond")  # Much quicker than structlog's own.
-    return event
+def _complete(logger: WrappedLogger, level: str, event: EventDict) -> EventDict:
+    """One step in place of three of structlog's, since every call pays for it."""
+    event["level"] = "error" if level == "exception" else level
+    event["timestamp"] = Instant.now().format_iso(unit="microsecond")
+    # Plain tracebacks: local variables hold secrets.
+    return structlog.processors.format_exc_info(logger, level, event) if "exc_info" in event else event
 
 
 def _render_json(_logger: WrappedLogger, _level: str, event: EventDict) -> str:
@@ -23,9 +26,7 @@ def _render_json(_logger: WrappedLogger, _level: str, event: EventDict) -> str:
 def configure(level: str = "info") -> None:
     """Sends our log, and the warnings of the libraries, to standard error."""
     steps: list[Processor] = [
-        structlog.processors.add_log_level,
-        _add_timestamp,
-        structlog.processors.format_exc_info,  # Plain tracebacks: local variables hold secrets.
+        _complete,
         structlog.dev.ConsoleRenderer(  # With repr, a caller's escape codes stay text.
             repr_native_str=True, sort_keys=False, exception_formatter=structlog.dev.plain_traceback
         )

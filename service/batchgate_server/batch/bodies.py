@@ -11,8 +11,6 @@ from batchgate_server.codec import InvalidFieldError, encode_fields, wire_name
 
 def body_of(request: Any, fields: Sequence[FieldDescriptor], *, is_field: bool) -> Any:
     """An object of the given fields or, with `is_field`, the value of the one field. None for no body."""
-    if not fields:
-        return None
     if hasattr(request, "update_mask") and request.update_mask.paths:
         return _masked(request, fields[0])
     json = encode_fields(request, fields)

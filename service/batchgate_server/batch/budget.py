@@ -59,7 +59,8 @@ class Budget:
 
     def release(self, *, is_poll: bool) -> None:
         (self._polls if is_poll else self._calls).in_flight -= 1
-        self._admit()
+        if self._calls.waiting or self._polls.waiting:
+            self._admit()
 
     def succeeded(self, sent_at: float) -> None:
         if sent_at >= self._cooled_at:

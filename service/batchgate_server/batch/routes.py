@@ -51,7 +51,7 @@ class Route:
                 apply(message, parameters)
         if self.is_download:
             parameters.headers |= {"accept": "application/octet-stream", "accept-encoding": "identity"}
-        json = body_of(message, self.body, is_field=self.body_is_field)
+        json = body_of(message, self.body, is_field=self.body_is_field) if self.body else None
         body = None if json is None else msgspec.json.encode(json)
         return Request(self.name, self.method, path, self.is_read, parameters.query, parameters.headers, body)
 

@@ -16,6 +16,7 @@ from batchgate_server.batch.shared_key import Credential
 
 # Batch gives up on a request after 30 s, and then says so.
 _TIMEOUT = aiohttp.ClientTimeout(total=None, connect=10, sock_read=45)
+_HEADERS = {"user-agent": f"batchgate/{__version__}", "accept": "application/json"}
 NETWORK_ERRORS = aiohttp.ClientError, TimeoutError
 
 
@@ -62,17 +63,15 @@ class Transport:
         self._session = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0, ssl=tls or True),  # The budget is the limit.
             cookie_jar=aiohttp.DummyCookieJar(),
-            headers={"user-agent": f"batchgate/{__version__}"},
             proxy=proxy,
-            skip_auto_headers=["content-type"],  # It is signed, and aiohttp would add one to an empty POST.
             timeout=_TIMEOUT,
         )
 
     async def open(self, request: Request, attempt: Attempt) -> aiohttp.ClientResponse:
         """Sends the request and returns at the reply's headers. The caller releases the response."""
         query = {"api-version": self._api_version, **request.query}
-        headers = {"accept": "application/json", "ocp-date": _http_date(int(time.time())), **request.headers}
-        if request.method not in ("GET", "HEAD"):
+        headers = {**_HEADERS, "ocp-date": _http_date(int(time.time())), **request.headers}
+        if may_have_body := request.method not in ("GET", "HEAD"):
             headers["content-length"] = str(len(request.body or b""))
         if request.body is not None:
             headers["content-type"] = "application/json; odata=minimalmetadata"
@@ -91,6 +90,8 @@ class Transport:
             url,
             headers=headers,
             data=request.body,
+            # The type is signed, and aiohttp would add one to an empty POST.
+            skip_auto_headers=["content-type"] if may_have_body else None,
             allow_redirects=False,
             middlewares=[attempt],
         )

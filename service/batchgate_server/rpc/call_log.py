@@ -3,7 +3,6 @@
 from typing import Any
 
 import structlog
-from grpc import StatusCode
 
 from batchgate_server.rpc.calls import Call
 
@@ -15,7 +14,7 @@ _LONGEST = 256
 
 
 def log_call(
-    method: str, call: Call, code: StatusCode, reason: str | None, seconds: float, *, audit: bool
+    method: str, call: Call, status: str, reason: str | None, seconds: float, *, audit: bool
 ) -> None:
     extra: dict[str, Any] = {"reason": reason[:_LONGEST]} if reason else {}
     if call.caller and call.caller.name:
@@ -29,7 +28,7 @@ def log_call(
         "call",
         method=method,
         account=call.alias,
-        status=code.name,
+        status=status,
         duration_ms=round(seconds * 1000, 1),
         batch_request_id=call.batch_request_id,
         **extra,

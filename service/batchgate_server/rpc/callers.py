@@ -22,11 +22,13 @@ class Caller:
     def role_on(self, alias: str) -> Role.ValueType:
         return self.roles.get(alias, self.roles.get(ANY_ACCOUNT, ROLE_UNSPECIFIED))
 
-    def require(self, role: Role.ValueType, alias: str) -> None:
-        if self.role_on(alias) < role:
+    def require(self, role: Role.ValueType, alias: str) -> Role.ValueType:
+        """Returns the role that the caller has."""
+        if (held := self.role_on(alias)) < role:
             needed = "contributor" if role == ROLE_CONTRIBUTOR else "reader"
             message = f"Caller {self.name} is not a {needed} of account {alias[:100]!r}."
             raise CallError(StatusCode.PERMISSION_DENIED, "ROLE_NEEDED", message)
+        return held
 
 
 ANYONE = Caller(None, {ANY_ACCOUNT: ROLE_CONTRIBUTOR})

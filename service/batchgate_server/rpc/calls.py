@@ -54,8 +54,8 @@ class Call:
         alias = alias or self.accounts.default
         if alias in self.accounts.by_alias:
             self.alias = alias
-        self.caller.require(self.role, alias)  # First, so that a stranger learns no alias.
-        self.sees_secrets = self.caller.role_on(alias) == ROLE_CONTRIBUTOR
+        role = self.caller.require(self.role, alias)  # First, so that a stranger learns no alias.
+        self.sees_secrets = role == ROLE_CONTRIBUTOR
         return self.accounts.find(alias)
 
     def visible_accounts(self) -> list[Account]:

@@ -67,8 +67,8 @@ class Dispatcher:
         parse = _parser(rpc)
         serve: Any = handler.serve
 
-        async def unary(data: bytes, call: Call) -> bytes:
-            response: bytes = await serve(parse(data, call), call)
+        def unary(data: bytes, call: Call) -> Awaitable[bytes]:
+            response: Awaitable[bytes] = serve(parse(data, call), call)
             return response
 
         async def bounded(data: bytes, call: Call) -> bytes:
@@ -132,11 +132,11 @@ class Dispatcher:
                 code, reason = failure.code, failure.reason
             finally:
                 in_flight.leave(call)
-                duration = time.perf_counter() - started
-                self._metrics.calls(name, code.name).inc()
+                duration, outcome = time.perf_counter() - started, code.name
+                self._metrics.calls(name, outcome).inc()
                 if seconds:
                     seconds.observe(duration)
-                log_call(name, call, code, reason, duration, audit=audit)
+                log_call(name, call, outcome, reason, duration, audit=audit)
             status = failure.to_status()
             return await context.abort(
                 code, status.message, (("grpc-status-details-bin", status.SerializeToString()),)
