@@ -73,7 +73,7 @@ groups:
           summary: "Pool {{ $labels.pool_id }} has had pre-empted nodes for an hour."
 
       - alert: BatchPoolAutoscaleBroken
-        expr: batchgate_pool_condition{condition=~"autoscale_failing|autoscale_stalled"} == 1
+        expr: batchgate_pool_condition{condition=~"auto_scale_failing|auto_scale_stalled"} == 1
         for: 15m
         labels: {severity: warning}
         annotations:

@@ -92,8 +92,8 @@ tests:
       - {series: 'batchgate_pool_condition{pool_id="p",condition="nodes_unusable"}', values: 1x70}
       - {series: 'batchgate_pool_condition{pool_id="p",condition="start_task_failing"}', values: 0x60 1x9}
       - {series: 'batchgate_pool_condition{pool_id="p",condition="nodes_preempted"}', values: 1x70}
-      - {series: 'batchgate_pool_condition{pool_id="p",condition="autoscale_stalled"}', values: 1x70}
-      - {series: 'batchgate_pool_condition{pool_id="p",condition="autoscale_failing"}', values: 1x30 0x39}
+      - {series: 'batchgate_pool_condition{pool_id="p",condition="auto_scale_stalled"}', values: 1x70}
+      - {series: 'batchgate_pool_condition{pool_id="p",condition="auto_scale_failing"}', values: 1x30 0x39}
     alert_rule_test:
       - {eval_time: 50m, alertname: BatchPoolNodesPreempted}
       - eval_time: 65m
@@ -109,8 +109,8 @@ tests:
       - eval_time: 65m
         alertname: BatchPoolAutoscaleBroken
         exp_alerts:
-          - exp_labels: {severity: warning, pool_id: p, condition: autoscale_stalled}
-            exp_annotations: {summary: "Pool p does not follow its formula: autoscale_stalled."}
+          - exp_labels: {severity: warning, pool_id: p, condition: auto_scale_stalled}
+            exp_annotations: {summary: "Pool p does not follow its formula: auto_scale_stalled."}
 
   - name: a stuck job, beside a disabled one and one with short tasks
     interval: 1m

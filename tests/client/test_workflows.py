@@ -199,6 +199,7 @@ async def test_a_tail_resumes_at_the_byte_that_it_reached():
     assert pieces == [piece(data=b"abc", offset=97), piece(restarted=True), piece(data=b"d"), ENDED]
     asked = [TailTaskFileRequest.FromString(each) for each in server.requests]
     assert [(each.offset, each.last_bytes) for each in asked] == [(0, 3), (0, 3), (100, 0), (0, 0)]
+    assert [each.HasField("last_bytes") for each in asked] == [True, True, False, False]
 
 
 async def test_a_tail_is_whole_across_a_restart_of_the_gateway(emulator):

@@ -52,10 +52,10 @@ RETIRED_IN_REQUESTS = {
     "CloudPool.targetNodeCommunicationMode is left out",
     "CloudServiceConfiguration.targetOSVersion is left out",
     "CloudTask.authenticationTokenSettings is left out",
-    "PoolPatchParameter.targetNodeCommunicationMode is left out",
+    "PoolUpdate.targetNodeCommunicationMode is left out",
     "PoolSpecification.certificateReferences is left out",
     "PoolSpecification.cloudServiceConfiguration is left out",
-    "PoolUpdatePropertiesParameter.certificateReferences is left out when empty",
+    "PoolPropertiesReplacement.certificateReferences is left out when empty",
     "ResourceFile.blobSource is left out",
 }
 

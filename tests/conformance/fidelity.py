@@ -14,7 +14,7 @@ LONGEST = Decimal(315_576_000_000)
 # The fields that are not Batch's name in snake case.
 RENAMED = {"CreateTaskCollectionRequest.value": "tasks", "CreateTaskCollectionResponse.value": "results"}
 # Where an empty list means something else than no list, a flag stands for it.
-EMPTY_LIST_FLAGS = {"container_host_batch_bind_mounts": "no_host_bind_mounts"}
+EMPTY_LIST_FLAGS = {"container_host_batch_bind_mounts": "no_host_batch_bind_mounts"}
 
 _INSTANT = re.compile(r"([^.,]+?)(?:[.,](\d+))?(Z|[+-]\d\d:?\d\d)", re.ASCII | re.IGNORECASE)
 _DURATION = re.compile(r"(-?)P(?:(\d+)Y)?(?:(\d+)M)?(?:(\d+)D)?(?:T(?:(\d+)H)?(?:(\d+)M)?(?:([\d.]+)S)?)?")

@@ -189,9 +189,9 @@ def test_a_whole_number_in_settings_is_never_rounded(number, exact):
 
 def test_the_flag_for_an_empty_list_is_refused_beside_a_list_with_items():
     settings = TaskContainerSettings(
-        image_name="i", container_host_batch_bind_mounts=[{}], no_host_bind_mounts=True
+        image_name="i", container_host_batch_bind_mounts=[{}], no_host_batch_bind_mounts=True
     )
-    with pytest.raises(InvalidFieldError, match="no_host_bind_mounts contradicts container_host"):
+    with pytest.raises(InvalidFieldError, match="no_host_batch_bind_mounts contradicts container_host"):
         encode(settings)
 
 

@@ -139,7 +139,7 @@ async def test_autoscale_that_last_ran_three_intervals_ago_is_stalled(rig, api, 
     assert conditions(pools) == {}
     await rig.tick(batch=400)
     assert {name: each.since.seconds for name, each in conditions(pools).items()} == {
-        "AUTOSCALE_STALLED": ran + 300
+        "AUTO_SCALE_STALLED": ran + 300
     }
 
 
@@ -150,8 +150,8 @@ async def test_autoscale_is_failing_since_its_first_failed_run(rig, api):
     ran = (await api.GetPool(pool_id="p")).pool.auto_scale_run.timestamp.seconds
     await rig.tick(batch=600)
     assert {name: each.since.seconds for name, each in conditions(pools).items()} == {
-        "AUTOSCALE_FAILING": ran
+        "AUTO_SCALE_FAILING": ran
     }
-    assert "InsufficientSampleData" in conditions(pools)["AUTOSCALE_FAILING"].message
+    assert "InsufficientSampleData" in conditions(pools)["AUTO_SCALE_FAILING"].message
     await rig.tick(batch=3600)
     assert conditions(pools) == {}

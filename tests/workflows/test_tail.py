@@ -99,6 +99,7 @@ async def test_a_node_that_goes_between_two_polls_ends_a_tail(api, emulator, fol
         ({"offset": 500}, 500, [b""]),
         ({"offset": 501}, 501, [b"", WHOLE[:500]]),
         ({"last_bytes": 30}, 470, [WHOLE[470:500]]),
+        ({"last_bytes": 0}, 500, [b""]),
         ({"last_bytes": 9999}, 0, [WHOLE[:500]]),
         ({"file_path": "stderr.txt"}, 0, [b"oo"]),
     ],
@@ -117,6 +118,15 @@ async def test_last_bytes_counts_from_the_first_look_only(api, emulator, follow)
     emulator.advance(100)
     await stream.end()
     assert files(stream, 470) == [WHOLE[470:]]
+
+
+@pytest.mark.usefixtures("running")
+async def test_no_last_bytes_says_where_the_end_is_and_sends_only_what_comes_later(api, emulator, follow):
+    stream = follow(tail(api, last_bytes=0))
+    await stream.says(lambda message: message.offset == 500, tick=0)
+    emulator.advance(100)
+    await stream.end()
+    assert files(stream, 500) == [WHOLE[500:]]
 
 
 async def test_a_task_that_has_not_run_has_an_empty_tail(api, emulator, follow):

@@ -21,7 +21,8 @@ async def test_two_jobs_on_one_pool_are_added_up_with_their_coverage(api, emulat
     usage = await api.GetUsage()
 
     rows = [
-        (g.id, g.task_count, g.tasks_without_stats, g.unfinished_tasks, g.retried_tasks) for g in usage.groups
+        (g.id, g.task_count, g.unmeasured_task_count, g.unfinished_task_count, g.retried_task_count)
+        for g in usage.groups
     ]
     assert rows == [("empty", 0, 0, 0, 0), ("j", 2, 0, 0, 1), ("K", 2, 1, 1, 0)]
     assert usage.groups[0] == Usage(id="empty")
@@ -69,7 +70,7 @@ async def test_a_task_counts_on_the_pool_where_it_ran_and_sums_are_exact(stub_ap
         read_io_gib=0.75,
         as_of={"seconds": 120},
     )
-    assert (new.task_count, new.tasks_without_stats, new.as_of.seconds) == (3, 1, 180)
+    assert (new.task_count, new.unmeasured_task_count, new.as_of.seconds) == (3, 1, 180)
     assert not new.HasField("read_iops")
 
 

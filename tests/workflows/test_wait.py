@@ -149,6 +149,12 @@ async def test_a_wait_goes_on_until_the_expected_count_is_there(api, emulator, f
     assert (await stream.end()).progress.total == TaskTally(succeeded=4)
 
 
+async def test_an_empty_job_is_done_when_no_task_is_expected(api, emulator, follow):
+    await ready_job(api, emulator)
+    last = await follow(wait(api, expected_task_count=0)).end()
+    assert (last.result.outcome, list(last.obstacles)) == (WAIT_OUTCOME_SUCCEEDED, [])
+
+
 async def test_stop_on_failure_ends_at_the_first_failed_task(api, emulator, follow):
     await ready_job(api, emulator, nodes=2)
     await submit(api, [task("bad", "sleep 10; exit 1"), task("long", "sleep infinity")])

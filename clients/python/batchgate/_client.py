@@ -94,7 +94,7 @@ class Client:
         self,
         *job_ids: str,
         task_ids: Iterable[str] | None = None,
-        expected_task_count: int = 0,
+        expected_task_count: int | None = None,
         stop_on_failure: bool = False,
         poll_interval: float | None = None,
         on_progress: Callable[[WaitForTasksResponse], object] | None = None,
@@ -123,7 +123,7 @@ class Client:
         *,
         follow: bool = True,
         offset: int = 0,
-        last_bytes: int = 0,
+        last_bytes: int | None = None,
         poll_interval: float | None = None,
         on_trouble: OnTrouble | None = None,
     ) -> AsyncGenerator[TailTaskFileResponse, None]:

@@ -166,7 +166,8 @@ async def tail(
             is_last = response.HasField("task")
             is_news = response.data or response.restarted or is_last
             if is_news or response.offset:  # Or the file may not have been seen yet.
-                request.offset, request.last_bytes = response.offset + len(response.data), 0
+                request.offset = response.offset + len(response.data)
+                request.ClearField("last_bytes")
             if is_news:
                 yield response
             if is_last:

@@ -62,9 +62,9 @@ class Workflows:
             if target.job_id.lower() in seen:
                 raise InvalidFieldError(f"{field}.job_id", "is named twice")
             seen.add(target.job_id.lower())
-            if target.expected_task_count < 0 or (target.expected_task_count and target.task_ids):
+            if target.expected_task_count < 0 or (target.HasField("expected_task_count") and target.task_ids):
                 raise InvalidFieldError(
-                    f"{field}.expected_task_count", "must be positive, and not beside task_ids"
+                    f"{field}.expected_task_count", "must not be negative, or beside task_ids"
                 )
         return _serialized(wait_for_tasks(self.watches, account, self.clock, request, poll_interval(request)))
 
@@ -72,8 +72,8 @@ class Workflows:
         account = call.account(request.account)
         if request.offset < 0:
             raise InvalidFieldError("offset", "must not be negative")
-        if request.last_bytes < 0 or (request.last_bytes and request.offset):
-            raise InvalidFieldError("last_bytes", "must be positive, and not beside offset")
+        if request.last_bytes < 0 or (request.HasField("last_bytes") and request.offset):
+            raise InvalidFieldError("last_bytes", "must not be negative, or beside offset")
         return _serialized(Tail(self.watches, account, self.clock, request).run(poll_interval(request)))
 
     async def _usage(self, request: GetUsageRequest, call: Call) -> bytes:

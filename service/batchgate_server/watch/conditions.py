@@ -84,8 +84,8 @@ def _autoscale(pool: CloudPool, now: float) -> Iterator[_Trouble]:
     run = pool.auto_scale_run
     ran = run.timestamp.seconds or pool.last_modified.seconds or now
     if run.HasField("error"):
-        yield "AUTOSCALE_FAILING", f"The autoscale formula's last run failed: {run.error.code}.", ran
+        yield "AUTO_SCALE_FAILING", f"The autoscale formula's last run failed: {run.error.code}.", ran
     interval = pool.auto_scale_evaluation_interval.seconds or _BATCH_DEFAULT
     if now > ran + 2 * interval + _GRACE:
         message = f"The autoscale formula should run every {interval // 60} minutes, and has stopped."
-        yield "AUTOSCALE_STALLED", message, ran + interval
+        yield "AUTO_SCALE_STALLED", message, ran + interval

@@ -108,7 +108,8 @@ class JobWait:
         if not sees_all and queue.has_dependencies:
             self._diagnosis = Diagnosis()
             return
-        if counts.running or not (ended or (present and not counts.missing)):
+        is_all_there = not counts.missing and (present or self._target.HasField("expected_task_count"))
+        if counts.running or not (ended or is_all_there):
             return
         left = set(tally.keys_at(Stage.ACTIVE))
         if not (ended or left <= self._diagnosis.blocked) or not await self._nothing_else_is_unfinished(left):

@@ -55,7 +55,8 @@ class Tail:
         self._download = DownloadTaskFileRequest(job_id=job_id, task_id=task_id, file_path=path)
         self._get = GetTaskRequest(job_id=job_id, task_id=task_id, read_mask=_SAMPLE)
         self._offset = request.offset
-        self._last_bytes = request.last_bytes  # Applies only to what the file holds at the first look.
+        # Applies only to what the file holds at the first look.
+        self._last_bytes = request.last_bytes if request.HasField("last_bytes") else None
         self._run = 0  # The start of the run that the offset belongs to, in nanoseconds.
         self._failure: PollFailure | None = None  # As last told.
 
@@ -136,7 +137,9 @@ class Tail:
         size = await self._size(task, is_last=is_last) if has_files else None
         if size is not None and await self._place(task, size):
             yield self._response(restarted=True)
-        self._last_bytes = 0
+        elif size and self._last_bytes == 0:
+            yield self._response()  # Its offset is where to resume.
+        self._last_bytes = None
         if size and size > self._offset:
             self._download.offset, self._download.length = self._offset, size - self._offset
             try:
@@ -160,7 +163,7 @@ class Tail:
 
     async def _place(self, task: TaskSample, size: int) -> bool:
         """Sets where to read from. True if the file has started again."""
-        if self._last_bytes:
+        if self._last_bytes is not None:
             self._offset = max(0, size - self._last_bytes)
         shrank = size < self._offset  # If so, a new run that the poll missed must not count a second time.
         run = await self._latest_run(task) if shrank else task.execution_info.start_time.ToNanoseconds()

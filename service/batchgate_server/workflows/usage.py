@@ -32,9 +32,9 @@ class _Sum:
         totals, stats, run = self._totals, task.stats, task.execution_info
         unfinished = task.state != task_pb2.TASK_STATE_COMPLETED
         totals["task_count"] += 1
-        totals["unfinished_tasks"] += unfinished
-        totals["retried_tasks"] += bool(run.retry_count or run.requeue_count)
-        totals["tasks_without_stats"] += not task.HasField("stats")
+        totals["unfinished_task_count"] += unfinished
+        totals["retried_task_count"] += bool(run.retry_count or run.requeue_count)
+        totals["unmeasured_task_count"] += not task.HasField("stats")
         for field, value in stats.ListFields():
             if field.name in _TIMES:
                 totals[field.name] += value.ToNanoseconds()

@@ -25,14 +25,14 @@ _sym_db = _symbol_database.Default()
 from batchgate.v1 import options_pb2 as batchgate_dot_v1_dot_options__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19\x62\x61tchgate/v1/common.proto\x12\x0c\x62\x61tchgate.v1\x1a\x1a\x62\x61tchgate/v1/options.proto\"I\n\rNameValuePair\x12\x11\n\x04name\x18\x01 \x01(\tH\x00\x88\x01\x01\x12\x12\n\x05value\x18\x02 \x01(\tH\x01\x88\x01\x01\x42\x07\n\x05_nameB\x08\n\x06_value\"X\n\x0cMetadataItem\x12\x19\n\x04name\x18\x01 \x01(\tB\x06\x9a\x98&\x02\x10\x01H\x00\x88\x01\x01\x12\x1a\n\x05value\x18\x02 \x01(\tB\x06\x9a\x98&\x02\x10\x01H\x01\x88\x01\x01\x42\x07\n\x05_nameB\x08\n\x06_value\"H\n\x1c\x43omputeNodeIdentityReference\x12\x18\n\x0bresource_id\x18\x01 \x01(\tH\x00\x88\x01\x01\x42\x0e\n\x0c_resource_id*o\n\rErrorCategory\x12\x1e\n\x1a\x45RROR_CATEGORY_UNSPECIFIED\x10\x00\x12\x1d\n\x19\x45RROR_CATEGORY_USER_ERROR\x10\x01\x12\x1f\n\x1b\x45RROR_CATEGORY_SERVER_ERROR\x10\x02\x42\x11P\x01\xaa\x02\x0c\x42\x61tchgate.V1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19\x62\x61tchgate/v1/common.proto\x12\x0c\x62\x61tchgate.v1\x1a\x1a\x62\x61tchgate/v1/options.proto\"I\n\rNameValuePair\x12\x11\n\x04name\x18\x01 \x01(\tH\x00\x88\x01\x01\x12\x12\n\x05value\x18\x02 \x01(\tH\x01\x88\x01\x01\x42\x07\n\x05_nameB\x08\n\x06_value\"X\n\x0cMetadataItem\x12\x19\n\x04name\x18\x01 \x01(\tB\x06\x9a\x98&\x02\x10\x01H\x00\x88\x01\x01\x12\x1a\n\x05value\x18\x02 \x01(\tB\x06\x9a\x98&\x02\x10\x01H\x01\x88\x01\x01\x42\x07\n\x05_nameB\x08\n\x06_value\"H\n\x1c\x43omputeNodeIdentityReference\x12\x18\n\x0bresource_id\x18\x01 \x01(\tH\x00\x88\x01\x01\x42\x0e\n\x0c_resource_id*o\n\rErrorCategory\x12\x1e\n\x1a\x45RROR_CATEGORY_UNSPECIFIED\x10\x00\x12\x1d\n\x19\x45RROR_CATEGORY_USER_ERROR\x10\x01\x12\x1f\n\x1b\x45RROR_CATEGORY_SERVER_ERROR\x10\x02\x42\x1e\x42\x0b\x43ommonProtoP\x01\xaa\x02\x0c\x42\x61tchgate.V1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'batchgate.v1.common_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   _globals['DESCRIPTOR']._loaded_options = None
-  _globals['DESCRIPTOR']._serialized_options = b'P\001\252\002\014Batchgate.V1'
+  _globals['DESCRIPTOR']._serialized_options = b'B\013CommonProtoP\001\252\002\014Batchgate.V1'
   _globals['_METADATAITEM'].fields_by_name['name']._loaded_options = None
   _globals['_METADATAITEM'].fields_by_name['name']._serialized_options = b'\232\230&\002\020\001'
   _globals['_METADATAITEM'].fields_by_name['value']._loaded_options = None

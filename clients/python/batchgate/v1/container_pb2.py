@@ -26,14 +26,14 @@ from batchgate.v1 import common_pb2 as batchgate_dot_v1_dot_common__pb2
 from batchgate.v1 import options_pb2 as batchgate_dot_v1_dot_options__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1c\x62\x61tchgate/v1/container.proto\x12\x0c\x62\x61tchgate.v1\x1a\x19\x62\x61tchgate/v1/common.proto\x1a\x1a\x62\x61tchgate/v1/options.proto\"\xbe\x03\n\x15TaskContainerSettings\x12*\n\x15\x63ontainer_run_options\x18\x01 \x01(\tB\x06\x9a\x98&\x02 \x01H\x00\x88\x01\x01\x12\x1f\n\nimage_name\x18\x02 \x01(\tB\x06\x9a\x98&\x02\x10\x01H\x01\x88\x01\x01\x12\x31\n\x08registry\x18\x03 \x01(\x0b\x32\x1f.batchgate.v1.ContainerRegistry\x12G\n\x11working_directory\x18\x04 \x01(\x0e\x32\'.batchgate.v1.ContainerWorkingDirectoryH\x02\x88\x01\x01\x12X\n container_host_batch_bind_mounts\x18\x05 \x03(\x0b\x32..batchgate.v1.ContainerHostBatchBindMountEntry\x12\x43\n\x13no_host_bind_mounts\x18\x06 \x01(\x08\x42&\x9a\x98&\"* container_host_batch_bind_mountsB\x18\n\x16_container_run_optionsB\r\n\x0b_image_nameB\x14\n\x12_working_directory\"\x93\x01\n ContainerHostBatchBindMountEntry\x12\x38\n\x06source\x18\x01 \x01(\x0e\x32#.batchgate.v1.ContainerHostDataPathH\x00\x88\x01\x01\x12\x19\n\x0cis_read_only\x18\x02 \x01(\x08H\x01\x88\x01\x01\x42\t\n\x07_sourceB\x0f\n\r_is_read_only\"\x93\x01\n!TaskContainerExecutionInformation\x12\x19\n\x0c\x63ontainer_id\x18\x01 \x01(\tH\x00\x88\x01\x01\x12\x12\n\x05state\x18\x02 \x01(\tH\x01\x88\x01\x01\x12\x1a\n\x05\x65rror\x18\x03 \x01(\tB\x06\x9a\x98&\x02 \x01H\x02\x88\x01\x01\x42\x0f\n\r_container_idB\x08\n\x06_stateB\x08\n\x06_error\"\xb7\x01\n\x16\x43ontainerConfiguration\x12\x36\n\x04type\x18\x01 \x01(\x0e\x32\x1b.batchgate.v1.ContainerTypeB\x06\x9a\x98&\x02\x10\x01H\x00\x88\x01\x01\x12\x1d\n\x15\x63ontainer_image_names\x18\x02 \x03(\t\x12=\n\x14\x63ontainer_registries\x18\x03 \x03(\x0b\x32\x1f.batchgate.v1.ContainerRegistryB\x07\n\x05_type\"\xdd\x01\n\x11\x43ontainerRegistry\x12\x15\n\x08username\x18\x01 \x01(\tH\x00\x88\x01\x01\x12\x1d\n\x08password\x18\x02 \x01(\tB\x06\x9a\x98&\x02 \x01H\x01\x88\x01\x01\x12\x1c\n\x0fregistry_server\x18\x03 \x01(\tH\x02\x88\x01\x01\x12\x46\n\x12identity_reference\x18\x04 \x01(\x0b\x32*.batchgate.v1.ComputeNodeIdentityReferenceB\x0b\n\t_usernameB\x0b\n\t_passwordB\x12\n\x10_registry_server*\xee\x01\n\x19\x43ontainerWorkingDirectory\x12+\n\'CONTAINER_WORKING_DIRECTORY_UNSPECIFIED\x10\x00\x12P\n2CONTAINER_WORKING_DIRECTORY_TASK_WORKING_DIRECTORY\x10\x01\x1a\x18\xa2\x98&\x14taskWorkingDirectory\x12R\n3CONTAINER_WORKING_DIRECTORY_CONTAINER_IMAGE_DEFAULT\x10\x02\x1a\x19\xa2\x98&\x15\x63ontainerImageDefault*\xfb\x02\n\x15\x43ontainerHostDataPath\x12(\n$CONTAINER_HOST_DATA_PATH_UNSPECIFIED\x10\x00\x12/\n\x1f\x43ONTAINER_HOST_DATA_PATH_SHARED\x10\x01\x1a\n\xa2\x98&\x06Shared\x12\x31\n CONTAINER_HOST_DATA_PATH_STARTUP\x10\x02\x1a\x0b\xa2\x98&\x07Startup\x12\x36\n#CONTAINER_HOST_DATA_PATH_VFS_MOUNTS\x10\x03\x1a\r\xa2\x98&\tVfsMounts\x12+\n\x1d\x43ONTAINER_HOST_DATA_PATH_TASK\x10\x04\x1a\x08\xa2\x98&\x04Task\x12\x32\n!CONTAINER_HOST_DATA_PATH_JOB_PREP\x10\x05\x1a\x0b\xa2\x98&\x07JobPrep\x12;\n%CONTAINER_HOST_DATA_PATH_APPLICATIONS\x10\x06\x1a\x10\xa2\x98&\x0c\x41pplications*\xa1\x01\n\rContainerType\x12\x1e\n\x1a\x43ONTAINER_TYPE_UNSPECIFIED\x10\x00\x12:\n CONTAINER_TYPE_DOCKER_COMPATIBLE\x10\x01\x1a\x14\xa2\x98&\x10\x64ockerCompatible\x12\x34\n\x1d\x43ONTAINER_TYPE_CRI_COMPATIBLE\x10\x02\x1a\x11\xa2\x98&\rcriCompatibleB\x11P\x01\xaa\x02\x0c\x42\x61tchgate.V1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1c\x62\x61tchgate/v1/container.proto\x12\x0c\x62\x61tchgate.v1\x1a\x19\x62\x61tchgate/v1/common.proto\x1a\x1a\x62\x61tchgate/v1/options.proto\"\xc4\x03\n\x15TaskContainerSettings\x12*\n\x15\x63ontainer_run_options\x18\x01 \x01(\tB\x06\x9a\x98&\x02 \x01H\x00\x88\x01\x01\x12\x1f\n\nimage_name\x18\x02 \x01(\tB\x06\x9a\x98&\x02\x10\x01H\x01\x88\x01\x01\x12\x31\n\x08registry\x18\x03 \x01(\x0b\x32\x1f.batchgate.v1.ContainerRegistry\x12G\n\x11working_directory\x18\x04 \x01(\x0e\x32\'.batchgate.v1.ContainerWorkingDirectoryH\x02\x88\x01\x01\x12X\n container_host_batch_bind_mounts\x18\x05 \x03(\x0b\x32..batchgate.v1.ContainerHostBatchBindMountEntry\x12I\n\x19no_host_batch_bind_mounts\x18\x06 \x01(\x08\x42&\x9a\x98&\"* container_host_batch_bind_mountsB\x18\n\x16_container_run_optionsB\r\n\x0b_image_nameB\x14\n\x12_working_directory\"\x93\x01\n ContainerHostBatchBindMountEntry\x12\x38\n\x06source\x18\x01 \x01(\x0e\x32#.batchgate.v1.ContainerHostDataPathH\x00\x88\x01\x01\x12\x19\n\x0cis_read_only\x18\x02 \x01(\x08H\x01\x88\x01\x01\x42\t\n\x07_sourceB\x0f\n\r_is_read_only\"\x93\x01\n!TaskContainerExecutionInformation\x12\x19\n\x0c\x63ontainer_id\x18\x01 \x01(\tH\x00\x88\x01\x01\x12\x12\n\x05state\x18\x02 \x01(\tH\x01\x88\x01\x01\x12\x1a\n\x05\x65rror\x18\x03 \x01(\tB\x06\x9a\x98&\x02 \x01H\x02\x88\x01\x01\x42\x0f\n\r_container_idB\x08\n\x06_stateB\x08\n\x06_error\"\xb7\x01\n\x16\x43ontainerConfiguration\x12\x36\n\x04type\x18\x01 \x01(\x0e\x32\x1b.batchgate.v1.ContainerTypeB\x06\x9a\x98&\x02\x10\x01H\x00\x88\x01\x01\x12\x1d\n\x15\x63ontainer_image_names\x18\x02 \x03(\t\x12=\n\x14\x63ontainer_registries\x18\x03 \x03(\x0b\x32\x1f.batchgate.v1.ContainerRegistryB\x07\n\x05_type\"\xdd\x01\n\x11\x43ontainerRegistry\x12\x15\n\x08username\x18\x01 \x01(\tH\x00\x88\x01\x01\x12\x1d\n\x08password\x18\x02 \x01(\tB\x06\x9a\x98&\x02 \x01H\x01\x88\x01\x01\x12\x1c\n\x0fregistry_server\x18\x03 \x01(\tH\x02\x88\x01\x01\x12\x46\n\x12identity_reference\x18\x04 \x01(\x0b\x32*.batchgate.v1.ComputeNodeIdentityReferenceB\x0b\n\t_usernameB\x0b\n\t_passwordB\x12\n\x10_registry_server*\xee\x01\n\x19\x43ontainerWorkingDirectory\x12+\n\'CONTAINER_WORKING_DIRECTORY_UNSPECIFIED\x10\x00\x12P\n2CONTAINER_WORKING_DIRECTORY_TASK_WORKING_DIRECTORY\x10\x01\x1a\x18\xa2\x98&\x14taskWorkingDirectory\x12R\n3CONTAINER_WORKING_DIRECTORY_CONTAINER_IMAGE_DEFAULT\x10\x02\x1a\x19\xa2\x98&\x15\x63ontainerImageDefault*\xfb\x02\n\x15\x43ontainerHostDataPath\x12(\n$CONTAINER_HOST_DATA_PATH_UNSPECIFIED\x10\x00\x12/\n\x1f\x43ONTAINER_HOST_DATA_PATH_SHARED\x10\x01\x1a\n\xa2\x98&\x06Shared\x12\x31\n CONTAINER_HOST_DATA_PATH_STARTUP\x10\x02\x1a\x0b\xa2\x98&\x07Startup\x12\x36\n#CONTAINER_HOST_DATA_PATH_VFS_MOUNTS\x10\x03\x1a\r\xa2\x98&\tVfsMounts\x12+\n\x1d\x43ONTAINER_HOST_DATA_PATH_TASK\x10\x04\x1a\x08\xa2\x98&\x04Task\x12\x32\n!CONTAINER_HOST_DATA_PATH_JOB_PREP\x10\x05\x1a\x0b\xa2\x98&\x07JobPrep\x12;\n%CONTAINER_HOST_DATA_PATH_APPLICATIONS\x10\x06\x1a\x10\xa2\x98&\x0c\x41pplications*\xa1\x01\n\rContainerType\x12\x1e\n\x1a\x43ONTAINER_TYPE_UNSPECIFIED\x10\x00\x12:\n CONTAINER_TYPE_DOCKER_COMPATIBLE\x10\x01\x1a\x14\xa2\x98&\x10\x64ockerCompatible\x12\x34\n\x1d\x43ONTAINER_TYPE_CRI_COMPATIBLE\x10\x02\x1a\x11\xa2\x98&\rcriCompatibleB!B\x0e\x43ontainerProtoP\x01\xaa\x02\x0c\x42\x61tchgate.V1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'batchgate.v1.container_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   _globals['DESCRIPTOR']._loaded_options = None
-  _globals['DESCRIPTOR']._serialized_options = b'P\001\252\002\014Batchgate.V1'
+  _globals['DESCRIPTOR']._serialized_options = b'B\016ContainerProtoP\001\252\002\014Batchgate.V1'
   _globals['_CONTAINERWORKINGDIRECTORY'].values_by_name["CONTAINER_WORKING_DIRECTORY_TASK_WORKING_DIRECTORY"]._loaded_options = None
   _globals['_CONTAINERWORKINGDIRECTORY'].values_by_name["CONTAINER_WORKING_DIRECTORY_TASK_WORKING_DIRECTORY"]._serialized_options = b'\242\230&\024taskWorkingDirectory'
   _globals['_CONTAINERWORKINGDIRECTORY'].values_by_name["CONTAINER_WORKING_DIRECTORY_CONTAINER_IMAGE_DEFAULT"]._loaded_options = None
@@ -58,28 +58,28 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_TASKCONTAINERSETTINGS'].fields_by_name['container_run_options']._serialized_options = b'\232\230&\002 \001'
   _globals['_TASKCONTAINERSETTINGS'].fields_by_name['image_name']._loaded_options = None
   _globals['_TASKCONTAINERSETTINGS'].fields_by_name['image_name']._serialized_options = b'\232\230&\002\020\001'
-  _globals['_TASKCONTAINERSETTINGS'].fields_by_name['no_host_bind_mounts']._loaded_options = None
-  _globals['_TASKCONTAINERSETTINGS'].fields_by_name['no_host_bind_mounts']._serialized_options = b'\232\230&\"* container_host_batch_bind_mounts'
+  _globals['_TASKCONTAINERSETTINGS'].fields_by_name['no_host_batch_bind_mounts']._loaded_options = None
+  _globals['_TASKCONTAINERSETTINGS'].fields_by_name['no_host_batch_bind_mounts']._serialized_options = b'\232\230&\"* container_host_batch_bind_mounts'
   _globals['_TASKCONTAINEREXECUTIONINFORMATION'].fields_by_name['error']._loaded_options = None
   _globals['_TASKCONTAINEREXECUTIONINFORMATION'].fields_by_name['error']._serialized_options = b'\232\230&\002 \001'
   _globals['_CONTAINERCONFIGURATION'].fields_by_name['type']._loaded_options = None
   _globals['_CONTAINERCONFIGURATION'].fields_by_name['type']._serialized_options = b'\232\230&\002\020\001'
   _globals['_CONTAINERREGISTRY'].fields_by_name['password']._loaded_options = None
   _globals['_CONTAINERREGISTRY'].fields_by_name['password']._serialized_options = b'\232\230&\002 \001'
-  _globals['_CONTAINERWORKINGDIRECTORY']._serialized_start=1261
-  _globals['_CONTAINERWORKINGDIRECTORY']._serialized_end=1499
-  _globals['_CONTAINERHOSTDATAPATH']._serialized_start=1502
-  _globals['_CONTAINERHOSTDATAPATH']._serialized_end=1881
-  _globals['_CONTAINERTYPE']._serialized_start=1884
-  _globals['_CONTAINERTYPE']._serialized_end=2045
+  _globals['_CONTAINERWORKINGDIRECTORY']._serialized_start=1267
+  _globals['_CONTAINERWORKINGDIRECTORY']._serialized_end=1505
+  _globals['_CONTAINERHOSTDATAPATH']._serialized_start=1508
+  _globals['_CONTAINERHOSTDATAPATH']._serialized_end=1887
+  _globals['_CONTAINERTYPE']._serialized_start=1890
+  _globals['_CONTAINERTYPE']._serialized_end=2051
   _globals['_TASKCONTAINERSETTINGS']._serialized_start=102
-  _globals['_TASKCONTAINERSETTINGS']._serialized_end=548
-  _globals['_CONTAINERHOSTBATCHBINDMOUNTENTRY']._serialized_start=551
-  _globals['_CONTAINERHOSTBATCHBINDMOUNTENTRY']._serialized_end=698
-  _globals['_TASKCONTAINEREXECUTIONINFORMATION']._serialized_start=701
-  _globals['_TASKCONTAINEREXECUTIONINFORMATION']._serialized_end=848
-  _globals['_CONTAINERCONFIGURATION']._serialized_start=851
-  _globals['_CONTAINERCONFIGURATION']._serialized_end=1034
-  _globals['_CONTAINERREGISTRY']._serialized_start=1037
-  _globals['_CONTAINERREGISTRY']._serialized_end=1258
+  _globals['_TASKCONTAINERSETTINGS']._serialized_end=554
+  _globals['_CONTAINERHOSTBATCHBINDMOUNTENTRY']._serialized_start=557
+  _globals['_CONTAINERHOSTBATCHBINDMOUNTENTRY']._serialized_end=704
+  _globals['_TASKCONTAINEREXECUTIONINFORMATION']._serialized_start=707
+  _globals['_TASKCONTAINEREXECUTIONINFORMATION']._serialized_end=854
+  _globals['_CONTAINERCONFIGURATION']._serialized_start=857
+  _globals['_CONTAINERCONFIGURATION']._serialized_end=1040
+  _globals['_CONTAINERREGISTRY']._serialized_start=1043
+  _globals['_CONTAINERREGISTRY']._serialized_end=1264
 # @@protoc_insertion_point(module_scope)

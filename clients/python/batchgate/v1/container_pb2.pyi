@@ -121,15 +121,15 @@ class TaskContainerSettings(_message.Message):
     REGISTRY_FIELD_NUMBER: _builtins.int
     WORKING_DIRECTORY_FIELD_NUMBER: _builtins.int
     CONTAINER_HOST_BATCH_BIND_MOUNTS_FIELD_NUMBER: _builtins.int
-    NO_HOST_BIND_MOUNTS_FIELD_NUMBER: _builtins.int
+    NO_HOST_BATCH_BIND_MOUNTS_FIELD_NUMBER: _builtins.int
     container_run_options: _builtins.str
     """Arguments for "docker create", on top of Batch's own."""
     image_name: _builtins.str
     """The image, as "docker pull" takes it. With no tag, "latest"."""
     working_directory: Global___ContainerWorkingDirectory.ValueType
     """Where the command starts. Default TASK_WORKING_DIRECTORY."""
-    no_host_bind_mounts: _builtins.bool
-    """The container sees none of the node's directories. It is how to send Batch an empty list of mounts."""
+    no_host_batch_bind_mounts: _builtins.bool
+    """Batch mounts none of its directories into the container. It is how to send an empty list of mounts."""
     @_builtins.property
     def registry(self) -> Global___ContainerRegistry:
         """Where a private image comes from. Not needed if the pool already lists that registry."""
@@ -137,7 +137,7 @@ class TaskContainerSettings(_message.Message):
     @_builtins.property
     def container_host_batch_bind_mounts(self) -> _containers.RepeatedCompositeFieldContainer[Global___ContainerHostBatchBindMountEntry]:
         """The node's directories that the container sees. With none listed it sees all of AZ_BATCH_NODE_ROOT_DIR on
-        Linux, and the whole temporary disk on Windows.
+        Linux, and the whole temporary disk on Windows. For none at all, set `no_host_batch_bind_mounts`.
         """
 
     def __init__(
@@ -148,11 +148,11 @@ class TaskContainerSettings(_message.Message):
         registry: Global___ContainerRegistry | None = ...,
         working_directory: Global___ContainerWorkingDirectory.ValueType | None = ...,
         container_host_batch_bind_mounts: _abc.Iterable[Global___ContainerHostBatchBindMountEntry] | None = ...,
-        no_host_bind_mounts: _builtins.bool = ...,
+        no_host_batch_bind_mounts: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_container_run_options", b"_container_run_options", "_image_name", b"_image_name", "_working_directory", b"_working_directory", "container_run_options", b"container_run_options", "image_name", b"image_name", "registry", b"registry", "working_directory", b"working_directory"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_container_run_options", b"_container_run_options", "_image_name", b"_image_name", "_working_directory", b"_working_directory", "container_host_batch_bind_mounts", b"container_host_batch_bind_mounts", "container_run_options", b"container_run_options", "image_name", b"image_name", "no_host_bind_mounts", b"no_host_bind_mounts", "registry", b"registry", "working_directory", b"working_directory"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_container_run_options", b"_container_run_options", "_image_name", b"_image_name", "_working_directory", b"_working_directory", "container_host_batch_bind_mounts", b"container_host_batch_bind_mounts", "container_run_options", b"container_run_options", "image_name", b"image_name", "no_host_batch_bind_mounts", b"no_host_batch_bind_mounts", "registry", b"registry", "working_directory", b"working_directory"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__container_run_options: _TypeAlias = _typing.Literal["container_run_options"]  # noqa: Y015
     _WhichOneofArgType__container_run_options: _TypeAlias = _typing.Literal["_container_run_options", b"_container_run_options"]  # noqa: Y015

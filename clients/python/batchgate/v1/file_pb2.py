@@ -25,14 +25,14 @@ _sym_db = _symbol_database.Default()
 from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17\x62\x61tchgate/v1/file.proto\x12\x0c\x62\x61tchgate.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\x9e\x01\n\x08NodeFile\x12\x11\n\x04name\x18\x01 \x01(\tH\x00\x88\x01\x01\x12\x10\n\x03url\x18\x02 \x01(\tH\x01\x88\x01\x01\x12\x19\n\x0cis_directory\x18\x03 \x01(\x08H\x02\x88\x01\x01\x12\x30\n\nproperties\x18\x04 \x01(\x0b\x32\x1c.batchgate.v1.FilePropertiesB\x07\n\x05_nameB\x06\n\x04_urlB\x0f\n\r_is_directory\"\xf8\x01\n\x0e\x46ileProperties\x12\x31\n\rcreation_time\x18\x01 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x31\n\rlast_modified\x18\x02 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x1b\n\x0e\x63ontent_length\x18\x03 \x01(\x03H\x00\x88\x01\x01\x12\x19\n\x0c\x63ontent_type\x18\x04 \x01(\tH\x01\x88\x01\x01\x12\x16\n\tfile_mode\x18\x05 \x01(\tH\x02\x88\x01\x01\x42\x11\n\x0f_content_lengthB\x0f\n\r_content_typeB\x0c\n\n_file_modeB\x11P\x01\xaa\x02\x0c\x42\x61tchgate.V1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17\x62\x61tchgate/v1/file.proto\x12\x0c\x62\x61tchgate.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\x9e\x01\n\x08NodeFile\x12\x11\n\x04name\x18\x01 \x01(\tH\x00\x88\x01\x01\x12\x10\n\x03url\x18\x02 \x01(\tH\x01\x88\x01\x01\x12\x19\n\x0cis_directory\x18\x03 \x01(\x08H\x02\x88\x01\x01\x12\x30\n\nproperties\x18\x04 \x01(\x0b\x32\x1c.batchgate.v1.FilePropertiesB\x07\n\x05_nameB\x06\n\x04_urlB\x0f\n\r_is_directory\"\xf8\x01\n\x0e\x46ileProperties\x12\x31\n\rcreation_time\x18\x01 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x31\n\rlast_modified\x18\x02 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x1b\n\x0e\x63ontent_length\x18\x03 \x01(\x03H\x00\x88\x01\x01\x12\x19\n\x0c\x63ontent_type\x18\x04 \x01(\tH\x01\x88\x01\x01\x12\x16\n\tfile_mode\x18\x05 \x01(\tH\x02\x88\x01\x01\x42\x11\n\x0f_content_lengthB\x0f\n\r_content_typeB\x0c\n\n_file_modeB\x1c\x42\tFileProtoP\x01\xaa\x02\x0c\x42\x61tchgate.V1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'batchgate.v1.file_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   _globals['DESCRIPTOR']._loaded_options = None
-  _globals['DESCRIPTOR']._serialized_options = b'P\001\252\002\014Batchgate.V1'
+  _globals['DESCRIPTOR']._serialized_options = b'B\tFileProtoP\001\252\002\014Batchgate.V1'
   _globals['_NODEFILE']._serialized_start=75
   _globals['_NODEFILE']._serialized_end=233
   _globals['_FILEPROPERTIES']._serialized_start=236

@@ -149,7 +149,7 @@ class _DisableJobOption:
 class _DisableJobOptionEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_DisableJobOption.ValueType], _builtins.type):
     DESCRIPTOR: _descriptor.EnumDescriptor
     DISABLE_JOB_OPTION_UNSPECIFIED: _DisableJobOption.ValueType  # 0
-    """Not set, or a value from Batch that this contract does not know."""
+    """Not set, which is refused."""
     DISABLE_JOB_OPTION_REQUEUE: _DisableJobOption.ValueType  # 1
     """Stop them, to run again once the job is enabled."""
     DISABLE_JOB_OPTION_TERMINATE: _DisableJobOption.ValueType  # 2
@@ -161,7 +161,7 @@ class DisableJobOption(_DisableJobOption, metaclass=_DisableJobOptionEnumTypeWra
     """What disabling a job does to its running tasks."""
 
 DISABLE_JOB_OPTION_UNSPECIFIED: DisableJobOption.ValueType  # 0
-"""Not set, or a value from Batch that this contract does not know."""
+"""Not set, which is refused."""
 DISABLE_JOB_OPTION_REQUEUE: DisableJobOption.ValueType  # 1
 """Stop them, to run again once the job is enabled."""
 DISABLE_JOB_OPTION_TERMINATE: DisableJobOption.ValueType  # 2

@@ -131,7 +131,7 @@ class CloudJobSchedule(_message.Message):
 
     @_builtins.property
     def stats(self) -> Global___JobScheduleStatistics:
-        """Totals over all its jobs. Only with `include_stats`; they lag by about 30 minutes, and may be absent."""
+        """Totals over all its jobs. Only on request; they lag by about 30 minutes, and may be absent."""
 
     def __init__(
         self,

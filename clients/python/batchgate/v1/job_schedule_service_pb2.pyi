@@ -127,7 +127,7 @@ class GetJobScheduleResponse(_message.Message):
     etag: _builtins.str
     """The job schedule's version, for a `Precondition`."""
     not_modified: _builtins.bool
-    """The precondition found no change, so nothing else is set."""
+    """The precondition found no change, so only `etag` may be set beside it."""
     redacted: _builtins.bool
     """The caller is only a reader, and secret fields that had values were left out."""
     @_builtins.property
@@ -304,13 +304,13 @@ class UpdateJobScheduleRequest(_message.Message):
     job_schedule_id: _builtins.str
     """The job schedule, in any letter case."""
     @_builtins.property
-    def job_schedule(self) -> _update_pb2.JobSchedulePatchParameter:
+    def job_schedule(self) -> _update_pb2.JobScheduleUpdate:
         """The new values."""
 
     @_builtins.property
     def update_mask(self) -> _field_mask_pb2.FieldMask:
-        """The top-level fields of `job_schedule` to write. Name an empty list to clear it. Empty means the fields
-        that are set.
+        """The top-level fields of `job_schedule` to write. Empty means those that are set.
+        Name an empty list to clear it; naming any other unset field is refused.
         """
 
     @_builtins.property
@@ -322,7 +322,7 @@ class UpdateJobScheduleRequest(_message.Message):
         *,
         account: _builtins.str = ...,
         job_schedule_id: _builtins.str = ...,
-        job_schedule: _update_pb2.JobSchedulePatchParameter | None = ...,
+        job_schedule: _update_pb2.JobScheduleUpdate | None = ...,
         update_mask: _field_mask_pb2.FieldMask | None = ...,
         precondition: _precondition_pb2.Precondition | None = ...,
     ) -> None: ...
@@ -371,7 +371,7 @@ class ReplaceJobScheduleRequest(_message.Message):
     job_schedule_id: _builtins.str
     """The job schedule, in any letter case."""
     @_builtins.property
-    def job_schedule(self) -> _update_pb2.JobScheduleUpdateParameter:
+    def job_schedule(self) -> _update_pb2.JobScheduleReplacement:
         """The new values. Those left out are reset."""
 
     @_builtins.property
@@ -383,7 +383,7 @@ class ReplaceJobScheduleRequest(_message.Message):
         *,
         account: _builtins.str = ...,
         job_schedule_id: _builtins.str = ...,
-        job_schedule: _update_pb2.JobScheduleUpdateParameter | None = ...,
+        job_schedule: _update_pb2.JobScheduleReplacement | None = ...,
         precondition: _precondition_pb2.Precondition | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["job_schedule", b"job_schedule", "precondition", b"precondition"]  # noqa: Y015

@@ -128,7 +128,7 @@ class GetJobResponse(_message.Message):
     etag: _builtins.str
     """The job's version, for a `Precondition`."""
     not_modified: _builtins.bool
-    """The precondition found no change, so nothing else is set."""
+    """The precondition found no change, so only `etag` may be set beside it."""
     redacted: _builtins.bool
     """The caller is only a reader, and secret fields that had values were left out."""
     @_builtins.property
@@ -455,13 +455,13 @@ class UpdateJobRequest(_message.Message):
     job_id: _builtins.str
     """The job, in any letter case."""
     @_builtins.property
-    def job(self) -> _update_pb2.JobPatchParameter:
+    def job(self) -> _update_pb2.JobUpdate:
         """The new values."""
 
     @_builtins.property
     def update_mask(self) -> _field_mask_pb2.FieldMask:
-        """The top-level fields of `job` to write. Name an empty list to clear it. Empty means the fields that are
-        set.
+        """The top-level fields of `job` to write. Empty means those that are set.
+        Name an empty list to clear it; naming any other unset field is refused.
         """
 
     @_builtins.property
@@ -473,7 +473,7 @@ class UpdateJobRequest(_message.Message):
         *,
         account: _builtins.str = ...,
         job_id: _builtins.str = ...,
-        job: _update_pb2.JobPatchParameter | None = ...,
+        job: _update_pb2.JobUpdate | None = ...,
         update_mask: _field_mask_pb2.FieldMask | None = ...,
         precondition: _precondition_pb2.Precondition | None = ...,
     ) -> None: ...
@@ -522,7 +522,7 @@ class ReplaceJobRequest(_message.Message):
     job_id: _builtins.str
     """The job, in any letter case."""
     @_builtins.property
-    def job(self) -> _update_pb2.JobUpdateParameter:
+    def job(self) -> _update_pb2.JobReplacement:
         """The new values. Those left out are reset."""
 
     @_builtins.property
@@ -534,7 +534,7 @@ class ReplaceJobRequest(_message.Message):
         *,
         account: _builtins.str = ...,
         job_id: _builtins.str = ...,
-        job: _update_pb2.JobUpdateParameter | None = ...,
+        job: _update_pb2.JobReplacement | None = ...,
         precondition: _precondition_pb2.Precondition | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["job", b"job", "precondition", b"precondition"]  # noqa: Y015

@@ -19,29 +19,29 @@ else:
 
 DESCRIPTOR: _descriptor.FileDescriptor
 
-class _DynamicVNetAssignmentScope:
+class _DynamicVnetAssignmentScope:
     ValueType = _typing.NewType("ValueType", _builtins.int)
     V: _TypeAlias = ValueType  # noqa: Y015
 
-class _DynamicVNetAssignmentScopeEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_DynamicVNetAssignmentScope.ValueType], _builtins.type):
+class _DynamicVnetAssignmentScopeEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_DynamicVnetAssignmentScope.ValueType], _builtins.type):
     DESCRIPTOR: _descriptor.EnumDescriptor
-    DYNAMIC_V_NET_ASSIGNMENT_SCOPE_UNSPECIFIED: _DynamicVNetAssignmentScope.ValueType  # 0
+    DYNAMIC_VNET_ASSIGNMENT_SCOPE_UNSPECIFIED: _DynamicVnetAssignmentScope.ValueType  # 0
     """Not set, or a value from Batch that this contract does not know."""
-    DYNAMIC_V_NET_ASSIGNMENT_SCOPE_NONE: _DynamicVNetAssignmentScope.ValueType  # 1
+    DYNAMIC_VNET_ASSIGNMENT_SCOPE_NONE: _DynamicVnetAssignmentScope.ValueType  # 1
     """They stay where they are."""
-    DYNAMIC_V_NET_ASSIGNMENT_SCOPE_JOB: _DynamicVNetAssignmentScope.ValueType  # 2
+    DYNAMIC_VNET_ASSIGNMENT_SCOPE_JOB: _DynamicVnetAssignmentScope.ValueType  # 2
     """They join the network of the job that they serve."""
 
-class DynamicVNetAssignmentScope(_DynamicVNetAssignmentScope, metaclass=_DynamicVNetAssignmentScopeEnumTypeWrapper):
+class DynamicVnetAssignmentScope(_DynamicVnetAssignmentScope, metaclass=_DynamicVnetAssignmentScopeEnumTypeWrapper):
     """Whether nodes change virtual network with their work."""
 
-DYNAMIC_V_NET_ASSIGNMENT_SCOPE_UNSPECIFIED: DynamicVNetAssignmentScope.ValueType  # 0
+DYNAMIC_VNET_ASSIGNMENT_SCOPE_UNSPECIFIED: DynamicVnetAssignmentScope.ValueType  # 0
 """Not set, or a value from Batch that this contract does not know."""
-DYNAMIC_V_NET_ASSIGNMENT_SCOPE_NONE: DynamicVNetAssignmentScope.ValueType  # 1
+DYNAMIC_VNET_ASSIGNMENT_SCOPE_NONE: DynamicVnetAssignmentScope.ValueType  # 1
 """They stay where they are."""
-DYNAMIC_V_NET_ASSIGNMENT_SCOPE_JOB: DynamicVNetAssignmentScope.ValueType  # 2
+DYNAMIC_VNET_ASSIGNMENT_SCOPE_JOB: DynamicVnetAssignmentScope.ValueType  # 2
 """They join the network of the job that they serve."""
-Global___DynamicVNetAssignmentScope: _TypeAlias = DynamicVNetAssignmentScope  # noqa: Y015
+Global___DynamicVnetAssignmentScope: _TypeAlias = DynamicVnetAssignmentScope  # noqa: Y015
 
 class _InboundEndpointProtocol:
     ValueType = _typing.NewType("ValueType", _builtins.int)
@@ -158,7 +158,7 @@ class NetworkConfiguration(_message.Message):
     """The Azure Resource Manager id of a subnet in the account's region and subscription. Too few free
     addresses give a resize error; security rules that shut Batch out make the nodes unusable.
     """
-    dynamic_vnet_assignment_scope: Global___DynamicVNetAssignmentScope.ValueType
+    dynamic_vnet_assignment_scope: Global___DynamicVnetAssignmentScope.ValueType
     """Whether each job may bring a virtual network of its own."""
     enable_accelerated_networking: _builtins.bool
     """Whether the machines use SR-IOV, which may make their network faster."""
@@ -174,7 +174,7 @@ class NetworkConfiguration(_message.Message):
         self,
         *,
         subnet_id: _builtins.str | None = ...,
-        dynamic_vnet_assignment_scope: Global___DynamicVNetAssignmentScope.ValueType | None = ...,
+        dynamic_vnet_assignment_scope: Global___DynamicVnetAssignmentScope.ValueType | None = ...,
         endpoint_configuration: Global___PoolEndpointConfiguration | None = ...,
         public_ip_address_configuration: Global___PublicIPAddressConfiguration | None = ...,
         enable_accelerated_networking: _builtins.bool | None = ...,

@@ -26,28 +26,28 @@ from batchgate.v1 import options_pb2 as batchgate_dot_v1_dot_options__pb2
 from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1e\x62\x61tchgate/v1/node_action.proto\x12\x0c\x62\x61tchgate.v1\x1a\x1a\x62\x61tchgate/v1/options.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xe6\x01\n\x0f\x43omputeNodeUser\x12\x19\n\x04name\x18\x01 \x01(\tB\x06\x9a\x98&\x02\x10\x01H\x00\x88\x01\x01\x12\x15\n\x08is_admin\x18\x02 \x01(\x08H\x01\x88\x01\x01\x12/\n\x0b\x65xpiry_time\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x1d\n\x08password\x18\x04 \x01(\tB\x06\x9a\x98&\x02 \x01H\x02\x88\x01\x01\x12\x1b\n\x0essh_public_key\x18\x05 \x01(\tH\x03\x88\x01\x01\x42\x07\n\x05_nameB\x0b\n\t_is_adminB\x0b\n\t_passwordB\x11\n\x0f_ssh_public_key\"\xa6\x01\n\x17NodeUpdateUserParameter\x12/\n\x0b\x65xpiry_time\x18\x01 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x1d\n\x08password\x18\x02 \x01(\tB\x06\x9a\x98&\x02 \x01H\x00\x88\x01\x01\x12\x1b\n\x0essh_public_key\x18\x03 \x01(\tH\x01\x88\x01\x01\x42\x0b\n\t_passwordB\x11\n\x0f_ssh_public_key*\xf5\x01\n\x17\x43omputeNodeRebootOption\x12*\n&COMPUTE_NODE_REBOOT_OPTION_UNSPECIFIED\x10\x00\x12&\n\"COMPUTE_NODE_REBOOT_OPTION_REQUEUE\x10\x01\x12(\n$COMPUTE_NODE_REBOOT_OPTION_TERMINATE\x10\x02\x12.\n*COMPUTE_NODE_REBOOT_OPTION_TASK_COMPLETION\x10\x03\x12,\n(COMPUTE_NODE_REBOOT_OPTION_RETAINED_DATA\x10\x04*\xde\x01\n\x14NodeDeallocateOption\x12&\n\"NODE_DEALLOCATE_OPTION_UNSPECIFIED\x10\x00\x12\"\n\x1eNODE_DEALLOCATE_OPTION_REQUEUE\x10\x01\x12$\n NODE_DEALLOCATE_OPTION_TERMINATE\x10\x02\x12*\n&NODE_DEALLOCATE_OPTION_TASK_COMPLETION\x10\x03\x12(\n$NODE_DEALLOCATE_OPTION_RETAINED_DATA\x10\x04*\x82\x02\n\"DisableComputeNodeSchedulingOption\x12\x36\n2DISABLE_COMPUTE_NODE_SCHEDULING_OPTION_UNSPECIFIED\x10\x00\x12\x32\n.DISABLE_COMPUTE_NODE_SCHEDULING_OPTION_REQUEUE\x10\x01\x12\x34\n0DISABLE_COMPUTE_NODE_SCHEDULING_OPTION_TERMINATE\x10\x02\x12:\n6DISABLE_COMPUTE_NODE_SCHEDULING_OPTION_TASK_COMPLETION\x10\x03\x42\x11P\x01\xaa\x02\x0c\x42\x61tchgate.V1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1e\x62\x61tchgate/v1/node_action.proto\x12\x0c\x62\x61tchgate.v1\x1a\x1a\x62\x61tchgate/v1/options.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xe6\x01\n\x0f\x43omputeNodeUser\x12\x19\n\x04name\x18\x01 \x01(\tB\x06\x9a\x98&\x02\x10\x01H\x00\x88\x01\x01\x12\x15\n\x08is_admin\x18\x02 \x01(\x08H\x01\x88\x01\x01\x12/\n\x0b\x65xpiry_time\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x1d\n\x08password\x18\x04 \x01(\tB\x06\x9a\x98&\x02 \x01H\x02\x88\x01\x01\x12\x1b\n\x0essh_public_key\x18\x05 \x01(\tH\x03\x88\x01\x01\x42\x07\n\x05_nameB\x0b\n\t_is_adminB\x0b\n\t_passwordB\x11\n\x0f_ssh_public_key\"\xa2\x01\n\x13NodeUserReplacement\x12/\n\x0b\x65xpiry_time\x18\x01 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x1d\n\x08password\x18\x02 \x01(\tB\x06\x9a\x98&\x02 \x01H\x00\x88\x01\x01\x12\x1b\n\x0essh_public_key\x18\x03 \x01(\tH\x01\x88\x01\x01\x42\x0b\n\t_passwordB\x11\n\x0f_ssh_public_key*\xf5\x01\n\x17\x43omputeNodeRebootOption\x12*\n&COMPUTE_NODE_REBOOT_OPTION_UNSPECIFIED\x10\x00\x12&\n\"COMPUTE_NODE_REBOOT_OPTION_REQUEUE\x10\x01\x12(\n$COMPUTE_NODE_REBOOT_OPTION_TERMINATE\x10\x02\x12.\n*COMPUTE_NODE_REBOOT_OPTION_TASK_COMPLETION\x10\x03\x12,\n(COMPUTE_NODE_REBOOT_OPTION_RETAINED_DATA\x10\x04*\xde\x01\n\x14NodeDeallocateOption\x12&\n\"NODE_DEALLOCATE_OPTION_UNSPECIFIED\x10\x00\x12\"\n\x1eNODE_DEALLOCATE_OPTION_REQUEUE\x10\x01\x12$\n NODE_DEALLOCATE_OPTION_TERMINATE\x10\x02\x12*\n&NODE_DEALLOCATE_OPTION_TASK_COMPLETION\x10\x03\x12(\n$NODE_DEALLOCATE_OPTION_RETAINED_DATA\x10\x04*\x82\x02\n\"DisableComputeNodeSchedulingOption\x12\x36\n2DISABLE_COMPUTE_NODE_SCHEDULING_OPTION_UNSPECIFIED\x10\x00\x12\x32\n.DISABLE_COMPUTE_NODE_SCHEDULING_OPTION_REQUEUE\x10\x01\x12\x34\n0DISABLE_COMPUTE_NODE_SCHEDULING_OPTION_TERMINATE\x10\x02\x12:\n6DISABLE_COMPUTE_NODE_SCHEDULING_OPTION_TASK_COMPLETION\x10\x03\x42\"B\x0fNodeActionProtoP\x01\xaa\x02\x0c\x42\x61tchgate.V1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'batchgate.v1.node_action_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   _globals['DESCRIPTOR']._loaded_options = None
-  _globals['DESCRIPTOR']._serialized_options = b'P\001\252\002\014Batchgate.V1'
+  _globals['DESCRIPTOR']._serialized_options = b'B\017NodeActionProtoP\001\252\002\014Batchgate.V1'
   _globals['_COMPUTENODEUSER'].fields_by_name['name']._loaded_options = None
   _globals['_COMPUTENODEUSER'].fields_by_name['name']._serialized_options = b'\232\230&\002\020\001'
   _globals['_COMPUTENODEUSER'].fields_by_name['password']._loaded_options = None
   _globals['_COMPUTENODEUSER'].fields_by_name['password']._serialized_options = b'\232\230&\002 \001'
-  _globals['_NODEUPDATEUSERPARAMETER'].fields_by_name['password']._loaded_options = None
-  _globals['_NODEUPDATEUSERPARAMETER'].fields_by_name['password']._serialized_options = b'\232\230&\002 \001'
-  _globals['_COMPUTENODEREBOOTOPTION']._serialized_start=512
-  _globals['_COMPUTENODEREBOOTOPTION']._serialized_end=757
-  _globals['_NODEDEALLOCATEOPTION']._serialized_start=760
-  _globals['_NODEDEALLOCATEOPTION']._serialized_end=982
-  _globals['_DISABLECOMPUTENODESCHEDULINGOPTION']._serialized_start=985
-  _globals['_DISABLECOMPUTENODESCHEDULINGOPTION']._serialized_end=1243
+  _globals['_NODEUSERREPLACEMENT'].fields_by_name['password']._loaded_options = None
+  _globals['_NODEUSERREPLACEMENT'].fields_by_name['password']._serialized_options = b'\232\230&\002 \001'
+  _globals['_COMPUTENODEREBOOTOPTION']._serialized_start=508
+  _globals['_COMPUTENODEREBOOTOPTION']._serialized_end=753
+  _globals['_NODEDEALLOCATEOPTION']._serialized_start=756
+  _globals['_NODEDEALLOCATEOPTION']._serialized_end=978
+  _globals['_DISABLECOMPUTENODESCHEDULINGOPTION']._serialized_start=981
+  _globals['_DISABLECOMPUTENODESCHEDULINGOPTION']._serialized_end=1239
   _globals['_COMPUTENODEUSER']._serialized_start=110
   _globals['_COMPUTENODEUSER']._serialized_end=340
-  _globals['_NODEUPDATEUSERPARAMETER']._serialized_start=343
-  _globals['_NODEUPDATEUSERPARAMETER']._serialized_end=509
+  _globals['_NODEUSERREPLACEMENT']._serialized_start=343
+  _globals['_NODEUSERREPLACEMENT']._serialized_end=505
 # @@protoc_insertion_point(module_scope)

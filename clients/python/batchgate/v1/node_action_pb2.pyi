@@ -25,7 +25,7 @@ class _ComputeNodeRebootOption:
 class _ComputeNodeRebootOptionEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_ComputeNodeRebootOption.ValueType], _builtins.type):
     DESCRIPTOR: _descriptor.EnumDescriptor
     COMPUTE_NODE_REBOOT_OPTION_UNSPECIFIED: _ComputeNodeRebootOption.ValueType  # 0
-    """Not set, or a value from Batch that this contract does not know."""
+    """Not set: Batch's default applies."""
     COMPUTE_NODE_REBOOT_OPTION_REQUEUE: _ComputeNodeRebootOption.ValueType  # 1
     """Stop the running tasks and queue them again, then reboot."""
     COMPUTE_NODE_REBOOT_OPTION_TERMINATE: _ComputeNodeRebootOption.ValueType  # 2
@@ -39,7 +39,7 @@ class ComputeNodeRebootOption(_ComputeNodeRebootOption, metaclass=_ComputeNodeRe
     """What a reboot does to a node's tasks."""
 
 COMPUTE_NODE_REBOOT_OPTION_UNSPECIFIED: ComputeNodeRebootOption.ValueType  # 0
-"""Not set, or a value from Batch that this contract does not know."""
+"""Not set: Batch's default applies."""
 COMPUTE_NODE_REBOOT_OPTION_REQUEUE: ComputeNodeRebootOption.ValueType  # 1
 """Stop the running tasks and queue them again, then reboot."""
 COMPUTE_NODE_REBOOT_OPTION_TERMINATE: ComputeNodeRebootOption.ValueType  # 2
@@ -57,7 +57,7 @@ class _NodeDeallocateOption:
 class _NodeDeallocateOptionEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_NodeDeallocateOption.ValueType], _builtins.type):
     DESCRIPTOR: _descriptor.EnumDescriptor
     NODE_DEALLOCATE_OPTION_UNSPECIFIED: _NodeDeallocateOption.ValueType  # 0
-    """Not set, or a value from Batch that this contract does not know."""
+    """Not set: Batch's default applies."""
     NODE_DEALLOCATE_OPTION_REQUEUE: _NodeDeallocateOption.ValueType  # 1
     """Stop the running tasks and queue them again, then deallocate."""
     NODE_DEALLOCATE_OPTION_TERMINATE: _NodeDeallocateOption.ValueType  # 2
@@ -71,7 +71,7 @@ class NodeDeallocateOption(_NodeDeallocateOption, metaclass=_NodeDeallocateOptio
     """What DeallocateNode does to a node's tasks. Nodes that leave a pool take `ComputeNodeDeallocationOption`."""
 
 NODE_DEALLOCATE_OPTION_UNSPECIFIED: NodeDeallocateOption.ValueType  # 0
-"""Not set, or a value from Batch that this contract does not know."""
+"""Not set: Batch's default applies."""
 NODE_DEALLOCATE_OPTION_REQUEUE: NodeDeallocateOption.ValueType  # 1
 """Stop the running tasks and queue them again, then deallocate."""
 NODE_DEALLOCATE_OPTION_TERMINATE: NodeDeallocateOption.ValueType  # 2
@@ -89,7 +89,7 @@ class _DisableComputeNodeSchedulingOption:
 class _DisableComputeNodeSchedulingOptionEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_DisableComputeNodeSchedulingOption.ValueType], _builtins.type):
     DESCRIPTOR: _descriptor.EnumDescriptor
     DISABLE_COMPUTE_NODE_SCHEDULING_OPTION_UNSPECIFIED: _DisableComputeNodeSchedulingOption.ValueType  # 0
-    """Not set, or a value from Batch that this contract does not know."""
+    """Not set: Batch's default applies."""
     DISABLE_COMPUTE_NODE_SCHEDULING_OPTION_REQUEUE: _DisableComputeNodeSchedulingOption.ValueType  # 1
     """Stop the running tasks and queue them again, then go offline."""
     DISABLE_COMPUTE_NODE_SCHEDULING_OPTION_TERMINATE: _DisableComputeNodeSchedulingOption.ValueType  # 2
@@ -101,7 +101,7 @@ class DisableComputeNodeSchedulingOption(_DisableComputeNodeSchedulingOption, me
     """What taking a node offline does to its tasks."""
 
 DISABLE_COMPUTE_NODE_SCHEDULING_OPTION_UNSPECIFIED: DisableComputeNodeSchedulingOption.ValueType  # 0
-"""Not set, or a value from Batch that this contract does not know."""
+"""Not set: Batch's default applies."""
 DISABLE_COMPUTE_NODE_SCHEDULING_OPTION_REQUEUE: DisableComputeNodeSchedulingOption.ValueType  # 1
 """Stop the running tasks and queue them again, then go offline."""
 DISABLE_COMPUTE_NODE_SCHEDULING_OPTION_TERMINATE: DisableComputeNodeSchedulingOption.ValueType  # 2
@@ -166,7 +166,7 @@ class ComputeNodeUser(_message.Message):
 Global___ComputeNodeUser: _TypeAlias = ComputeNodeUser  # noqa: Y015
 
 @_typing.final
-class NodeUpdateUserParameter(_message.Message):
+class NodeUserReplacement(_message.Message):
     """A login's new credentials. One that is left out is removed."""
 
     DESCRIPTOR: _descriptor.Descriptor
@@ -202,4 +202,4 @@ class NodeUpdateUserParameter(_message.Message):
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__ssh_public_key) -> _WhichOneofReturnType__ssh_public_key | None: ...
 
-Global___NodeUpdateUserParameter: _TypeAlias = NodeUpdateUserParameter  # noqa: Y015
+Global___NodeUserReplacement: _TypeAlias = NodeUserReplacement  # noqa: Y015

@@ -543,7 +543,7 @@ class ReplaceNodeUserRequest(_message.Message):
     user_name: _builtins.str
     """The user's login name on the node."""
     @_builtins.property
-    def user(self) -> _node_action_pb2.NodeUpdateUserParameter:
+    def user(self) -> _node_action_pb2.NodeUserReplacement:
         """The new values. Those left out are reset."""
 
     def __init__(
@@ -553,7 +553,7 @@ class ReplaceNodeUserRequest(_message.Message):
         pool_id: _builtins.str = ...,
         node_id: _builtins.str = ...,
         user_name: _builtins.str = ...,
-        user: _node_action_pb2.NodeUpdateUserParameter | None = ...,
+        user: _node_action_pb2.NodeUserReplacement | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["user", b"user"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...

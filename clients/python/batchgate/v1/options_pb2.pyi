@@ -63,7 +63,7 @@ class FieldRules(_message.Message):
     output_only: _builtins.bool
     """Batch sets it. A write ignores it, so that what was read can be sent back."""
     secret: _builtins.bool
-    """It holds a credential, or free text where people often put one."""
+    """It holds a credential, or free text where people often put one. A reader does not get it."""
     empty_list: _builtins.str
     """This flag stands for the named list being present and empty, which protobuf cannot tell from absent."""
     def __init__(

@@ -258,7 +258,7 @@ class CloudPool(_message.Message):
 
     @_builtins.property
     def auto_scale_evaluation_interval(self) -> _duration_pb2.Duration:
-        """How often the formula runs, from 5 minutes to 168 hours."""
+        """How often the formula runs, from 5 minutes to 168 hours. Default 15 minutes."""
 
     @_builtins.property
     def auto_scale_run(self) -> Global___AutoScaleRun:
@@ -677,7 +677,7 @@ class PoolSpecification(_message.Message):
 
     @_builtins.property
     def auto_scale_evaluation_interval(self) -> _duration_pb2.Duration:
-        """How often the formula runs, from 5 minutes to 168 hours."""
+        """How often the formula runs, from 5 minutes to 168 hours. Default 15 minutes."""
 
     @_builtins.property
     def network_configuration(self) -> _network_pb2.NetworkConfiguration:

@@ -128,7 +128,7 @@ class GetPoolResponse(_message.Message):
     etag: _builtins.str
     """The pool's version, for a `Precondition`."""
     not_modified: _builtins.bool
-    """The precondition found no change, so nothing else is set."""
+    """The precondition found no change, so only `etag` may be set beside it."""
     redacted: _builtins.bool
     """The caller is only a reader, and secret fields that had values were left out."""
     @_builtins.property
@@ -388,13 +388,13 @@ class UpdatePoolRequest(_message.Message):
     pool_id: _builtins.str
     """The pool, in any letter case."""
     @_builtins.property
-    def pool(self) -> _update_pb2.PoolPatchParameter:
+    def pool(self) -> _update_pb2.PoolUpdate:
         """The new values."""
 
     @_builtins.property
     def update_mask(self) -> _field_mask_pb2.FieldMask:
-        """The top-level fields of `pool` to write. Name an empty list to clear it. Empty means the fields that are
-        set.
+        """The top-level fields of `pool` to write. Empty means those that are set.
+        Name an empty list to clear it; naming any other unset field is refused.
         """
 
     @_builtins.property
@@ -406,7 +406,7 @@ class UpdatePoolRequest(_message.Message):
         *,
         account: _builtins.str = ...,
         pool_id: _builtins.str = ...,
-        pool: _update_pb2.PoolPatchParameter | None = ...,
+        pool: _update_pb2.PoolUpdate | None = ...,
         update_mask: _field_mask_pb2.FieldMask | None = ...,
         precondition: _precondition_pb2.Precondition | None = ...,
     ) -> None: ...
@@ -454,7 +454,7 @@ class ReplacePoolPropertiesRequest(_message.Message):
     pool_id: _builtins.str
     """The pool, in any letter case."""
     @_builtins.property
-    def pool(self) -> _update_pb2.PoolUpdatePropertiesParameter:
+    def pool(self) -> _update_pb2.PoolPropertiesReplacement:
         """The new values. Those left out are reset."""
 
     def __init__(
@@ -462,7 +462,7 @@ class ReplacePoolPropertiesRequest(_message.Message):
         *,
         account: _builtins.str = ...,
         pool_id: _builtins.str = ...,
-        pool: _update_pb2.PoolUpdatePropertiesParameter | None = ...,
+        pool: _update_pb2.PoolPropertiesReplacement | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["pool", b"pool"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...

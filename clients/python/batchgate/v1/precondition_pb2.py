@@ -25,14 +25,14 @@ _sym_db = _symbol_database.Default()
 from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1f\x62\x61tchgate/v1/precondition.proto\x12\x0c\x62\x61tchgate.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\xa7\x01\n\x0cPrecondition\x12\x10\n\x08if_match\x18\x01 \x01(\t\x12\x15\n\rif_none_match\x18\x02 \x01(\t\x12\x35\n\x11if_modified_since\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x37\n\x13if_unmodified_since\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.TimestampB\x11P\x01\xaa\x02\x0c\x42\x61tchgate.V1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1f\x62\x61tchgate/v1/precondition.proto\x12\x0c\x62\x61tchgate.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\xa7\x01\n\x0cPrecondition\x12\x10\n\x08if_match\x18\x01 \x01(\t\x12\x15\n\rif_none_match\x18\x02 \x01(\t\x12\x35\n\x11if_modified_since\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x37\n\x13if_unmodified_since\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.TimestampB$B\x11PreconditionProtoP\x01\xaa\x02\x0c\x42\x61tchgate.V1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'batchgate.v1.precondition_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   _globals['DESCRIPTOR']._loaded_options = None
-  _globals['DESCRIPTOR']._serialized_options = b'P\001\252\002\014Batchgate.V1'
+  _globals['DESCRIPTOR']._serialized_options = b'B\021PreconditionProtoP\001\252\002\014Batchgate.V1'
   _globals['_PRECONDITION']._serialized_start=83
   _globals['_PRECONDITION']._serialized_end=250
 # @@protoc_insertion_point(module_scope)

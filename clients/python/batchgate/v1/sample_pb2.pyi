@@ -46,9 +46,9 @@ class _PoolConditionTypeEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Poo
     """Batch has given up on some nodes. They may still be billed."""
     POOL_CONDITION_TYPE_NODES_PREEMPTED: _PoolConditionType.ValueType  # 6
     """Azure has taken back some Spot nodes."""
-    POOL_CONDITION_TYPE_AUTOSCALE_FAILING: _PoolConditionType.ValueType  # 7
+    POOL_CONDITION_TYPE_AUTO_SCALE_FAILING: _PoolConditionType.ValueType  # 7
     """The last run of the autoscale formula ended with an error."""
-    POOL_CONDITION_TYPE_AUTOSCALE_STALLED: _PoolConditionType.ValueType  # 8
+    POOL_CONDITION_TYPE_AUTO_SCALE_STALLED: _PoolConditionType.ValueType  # 8
     """The autoscale formula has missed two runs in a row."""
 
 class PoolConditionType(_PoolConditionType, metaclass=_PoolConditionTypeEnumTypeWrapper):
@@ -68,9 +68,9 @@ POOL_CONDITION_TYPE_NODES_UNUSABLE: PoolConditionType.ValueType  # 5
 """Batch has given up on some nodes. They may still be billed."""
 POOL_CONDITION_TYPE_NODES_PREEMPTED: PoolConditionType.ValueType  # 6
 """Azure has taken back some Spot nodes."""
-POOL_CONDITION_TYPE_AUTOSCALE_FAILING: PoolConditionType.ValueType  # 7
+POOL_CONDITION_TYPE_AUTO_SCALE_FAILING: PoolConditionType.ValueType  # 7
 """The last run of the autoscale formula ended with an error."""
-POOL_CONDITION_TYPE_AUTOSCALE_STALLED: PoolConditionType.ValueType  # 8
+POOL_CONDITION_TYPE_AUTO_SCALE_STALLED: PoolConditionType.ValueType  # 8
 """The autoscale formula has missed two runs in a row."""
 Global___PoolConditionType: _TypeAlias = PoolConditionType  # noqa: Y015
 
@@ -393,8 +393,8 @@ class TaskSample(_message.Message):
 
     @_builtins.property
     def execution_info(self) -> _task_pb2.TaskExecutionInformation:
-        """The latest run and its result. A failure keeps only those details that cannot hold a secret;
-        GetTask has the rest.
+        """The latest run and its result. A failure keeps only those details that cannot hold a secret, and a
+        container's error is left out. GetTask has the rest.
         """
 
     @_builtins.property

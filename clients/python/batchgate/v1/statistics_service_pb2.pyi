@@ -40,8 +40,8 @@ class WatchPoolStatisticsRequest(_message.Message):
 
     @_builtins.property
     def poll_interval(self) -> _duration_pb2.Duration:
-        """How often you wish Batch to be polled. Unset is 5 s. It is held between the gateway's floor (1 s by
-        default) and 10 minutes, and the shortest wish of all who watch wins.
+        """The pause that you wish from one poll's end to the next one's start. Unset is 5 s. It is held between
+        the gateway's floor (1 s by default) and 10 minutes, and the shortest wish of all who watch wins.
         """
 
     def __init__(
@@ -62,7 +62,7 @@ Global___WatchPoolStatisticsRequest: _TypeAlias = WatchPoolStatisticsRequest  # 
 
 @_typing.final
 class WatchPoolStatisticsResponse(_message.Message):
-    """One step of WatchPoolStatistics. One with no samples and no failure is a heartbeat."""
+    """One step of WatchPoolStatistics. One with nothing but `heartbeat_interval` is a heartbeat."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -128,12 +128,14 @@ class WatchJobStatisticsRequest(_message.Message):
     """The token of the checkpoint that your set is at. Empty starts with a resync."""
     @_builtins.property
     def job_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """The jobs to follow, in any letter case; one that does not exist yet shows when it does. Empty is all."""
+        """The jobs to follow, in any letter case; one that does not exist yet shows when it does. Empty is all.
+        At most 1,000.
+        """
 
     @_builtins.property
     def poll_interval(self) -> _duration_pb2.Duration:
-        """How often you wish Batch to be polled. Unset is 5 s. It is held between the gateway's floor (1 s by
-        default) and 10 minutes, and the shortest wish of all who watch wins.
+        """The pause that you wish from one poll's end to the next one's start. Unset is 5 s. It is held between
+        the gateway's floor (1 s by default) and 10 minutes, and the shortest wish of all who watch wins.
         """
 
     def __init__(
@@ -154,7 +156,7 @@ Global___WatchJobStatisticsRequest: _TypeAlias = WatchJobStatisticsRequest  # no
 
 @_typing.final
 class WatchJobStatisticsResponse(_message.Message):
-    """One step of WatchJobStatistics. One with no samples and no failure is a heartbeat."""
+    """One step of WatchJobStatistics. One with nothing but `heartbeat_interval` is a heartbeat."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -222,8 +224,8 @@ class WatchNodeStatisticsRequest(_message.Message):
     """The token of the checkpoint that your set is at. Empty starts with a resync."""
     @_builtins.property
     def poll_interval(self) -> _duration_pb2.Duration:
-        """How often you wish Batch to be polled. Unset is 5 s. It is held between the gateway's floor (1 s by
-        default) and 10 minutes, and the shortest wish of all who watch wins.
+        """The pause that you wish from one poll's end to the next one's start. Unset is 5 s. It is held between
+        the gateway's floor (1 s by default) and 10 minutes, and the shortest wish of all who watch wins.
         """
 
     def __init__(
@@ -244,7 +246,7 @@ Global___WatchNodeStatisticsRequest: _TypeAlias = WatchNodeStatisticsRequest  # 
 
 @_typing.final
 class WatchNodeStatisticsResponse(_message.Message):
-    """One step of WatchNodeStatistics. One with no samples and no failure is a heartbeat."""
+    """One step of WatchNodeStatistics. One with nothing but `heartbeat_interval` is a heartbeat."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -317,8 +319,8 @@ class WatchTaskStatisticsRequest(_message.Message):
 
     @_builtins.property
     def poll_interval(self) -> _duration_pb2.Duration:
-        """How often you wish Batch to be polled. Unset is 5 s. It is held between the gateway's floor (1 s by
-        default) and 10 minutes, and the shortest wish of all who watch wins.
+        """The pause that you wish from one poll's end to the next one's start. Unset is 5 s. It is held between
+        the gateway's floor (1 s by default) and 10 minutes, and the shortest wish of all who watch wins.
         """
 
     def __init__(
@@ -340,7 +342,7 @@ Global___WatchTaskStatisticsRequest: _TypeAlias = WatchTaskStatisticsRequest  # 
 
 @_typing.final
 class WatchTaskStatisticsResponse(_message.Message):
-    """One step of WatchTaskStatistics. One with no samples and no failure is a heartbeat."""
+    """One step of WatchTaskStatistics. One with nothing but `heartbeat_interval` is a heartbeat."""
 
     DESCRIPTOR: _descriptor.Descriptor
 

@@ -35,8 +35,8 @@ class StatisticsServiceStub:
     Every stream is:
     - Convergent. Once Batch stops changing, your set equals Batch's: usually within two polls, always
     within the full-list interval (10 minutes by default) plus one poll interval and one listing. A state
-    between two polls may be missed; none is invented. A job or pool created again under its old id forces
-    a resync.
+    between two polls may be missed; none is invented. If the request's `job_id` or `pool_id` is created
+    again, a resync follows.
     - Ordered. It never goes back in time, and its first checkpoint is from a poll begun after the call.
     - Free of invented removals. A failed or partial listing removes nothing, and an absence is confirmed.
     - Live. A message arrives at least every `heartbeat_interval`. An outage keeps it open, and says so.
@@ -82,8 +82,8 @@ class StatisticsServiceServicer:
     Every stream is:
     - Convergent. Once Batch stops changing, your set equals Batch's: usually within two polls, always
     within the full-list interval (10 minutes by default) plus one poll interval and one listing. A state
-    between two polls may be missed; none is invented. A job or pool created again under its old id forces
-    a resync.
+    between two polls may be missed; none is invented. If the request's `job_id` or `pool_id` is created
+    again, a resync follows.
     - Ordered. It never goes back in time, and its first checkpoint is from a poll begun after the call.
     - Free of invented removals. A failed or partial listing removes nothing, and an absence is confirmed.
     - Live. A message arrives at least every `heartbeat_interval`. An outage keeps it open, and says so.
@@ -161,8 +161,8 @@ class StatisticsService:
     Every stream is:
     - Convergent. Once Batch stops changing, your set equals Batch's: usually within two polls, always
     within the full-list interval (10 minutes by default) plus one poll interval and one listing. A state
-    between two polls may be missed; none is invented. A job or pool created again under its old id forces
-    a resync.
+    between two polls may be missed; none is invented. If the request's `job_id` or `pool_id` is created
+    again, a resync follows.
     - Ordered. It never goes back in time, and its first checkpoint is from a poll begun after the call.
     - Free of invented removals. A failed or partial listing removes nothing, and an absence is confirmed.
     - Live. A message arrives at least every `heartbeat_interval`. An outage keeps it open, and says so.

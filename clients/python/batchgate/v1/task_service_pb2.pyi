@@ -193,7 +193,7 @@ class GetTaskResponse(_message.Message):
     etag: _builtins.str
     """The task's version, for a `Precondition`."""
     not_modified: _builtins.bool
-    """The precondition found no change, so nothing else is set."""
+    """The precondition found no change, so only `etag` may be set beside it."""
     redacted: _builtins.bool
     """The caller is only a reader, and secret fields that had values were left out."""
     @_builtins.property
@@ -386,7 +386,7 @@ class ReplaceTaskRequest(_message.Message):
     task_id: _builtins.str
     """The task, in any letter case."""
     @_builtins.property
-    def task(self) -> _update_pb2.TaskUpdateParameter:
+    def task(self) -> _update_pb2.TaskReplacement:
         """The new values. Those left out are reset."""
 
     @_builtins.property
@@ -399,7 +399,7 @@ class ReplaceTaskRequest(_message.Message):
         account: _builtins.str = ...,
         job_id: _builtins.str = ...,
         task_id: _builtins.str = ...,
-        task: _update_pb2.TaskUpdateParameter | None = ...,
+        task: _update_pb2.TaskReplacement | None = ...,
         precondition: _precondition_pb2.Precondition | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["precondition", b"precondition", "task", b"task"]  # noqa: Y015

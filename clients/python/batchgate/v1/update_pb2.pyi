@@ -31,7 +31,7 @@ else:
 DESCRIPTOR: _descriptor.FileDescriptor
 
 @_typing.final
-class PoolPatchParameter(_message.Message):
+class PoolUpdate(_message.Message):
     """What UpdatePool can change. A field that is written replaces the old value whole."""
 
     DESCRIPTOR: _descriptor.Descriptor
@@ -137,10 +137,10 @@ class PoolPatchParameter(_message.Message):
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__vm_size) -> _WhichOneofReturnType__vm_size | None: ...
 
-Global___PoolPatchParameter: _TypeAlias = PoolPatchParameter  # noqa: Y015
+Global___PoolUpdate: _TypeAlias = PoolUpdate  # noqa: Y015
 
 @_typing.final
-class PoolUpdatePropertiesParameter(_message.Message):
+class PoolPropertiesReplacement(_message.Message):
     """What ReplacePoolProperties writes. A field that is left out is removed from the pool."""
 
     DESCRIPTOR: _descriptor.Descriptor
@@ -173,10 +173,10 @@ class PoolUpdatePropertiesParameter(_message.Message):
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___PoolUpdatePropertiesParameter: _TypeAlias = PoolUpdatePropertiesParameter  # noqa: Y015
+Global___PoolPropertiesReplacement: _TypeAlias = PoolPropertiesReplacement  # noqa: Y015
 
 @_typing.final
-class JobPatchParameter(_message.Message):
+class JobUpdate(_message.Message):
     """What UpdateJob can change. A field that is written replaces the old value whole."""
 
     DESCRIPTOR: _descriptor.Descriptor
@@ -246,10 +246,10 @@ class JobPatchParameter(_message.Message):
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__priority) -> _WhichOneofReturnType__priority | None: ...
 
-Global___JobPatchParameter: _TypeAlias = JobPatchParameter  # noqa: Y015
+Global___JobUpdate: _TypeAlias = JobUpdate  # noqa: Y015
 
 @_typing.final
-class JobUpdateParameter(_message.Message):
+class JobReplacement(_message.Message):
     """What ReplaceJob writes. A field that is left out goes back to its default."""
 
     DESCRIPTOR: _descriptor.Descriptor
@@ -313,10 +313,10 @@ class JobUpdateParameter(_message.Message):
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__priority) -> _WhichOneofReturnType__priority | None: ...
 
-Global___JobUpdateParameter: _TypeAlias = JobUpdateParameter  # noqa: Y015
+Global___JobReplacement: _TypeAlias = JobReplacement  # noqa: Y015
 
 @_typing.final
-class JobSchedulePatchParameter(_message.Message):
+class JobScheduleUpdate(_message.Message):
     """What UpdateJobSchedule can change. A field that is written replaces the old value whole."""
 
     DESCRIPTOR: _descriptor.Descriptor
@@ -349,10 +349,10 @@ class JobSchedulePatchParameter(_message.Message):
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___JobSchedulePatchParameter: _TypeAlias = JobSchedulePatchParameter  # noqa: Y015
+Global___JobScheduleUpdate: _TypeAlias = JobScheduleUpdate  # noqa: Y015
 
 @_typing.final
-class JobScheduleUpdateParameter(_message.Message):
+class JobScheduleReplacement(_message.Message):
     """What ReplaceJobSchedule writes. A field that is left out goes back to its default."""
 
     DESCRIPTOR: _descriptor.Descriptor
@@ -385,10 +385,10 @@ class JobScheduleUpdateParameter(_message.Message):
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___JobScheduleUpdateParameter: _TypeAlias = JobScheduleUpdateParameter  # noqa: Y015
+Global___JobScheduleReplacement: _TypeAlias = JobScheduleReplacement  # noqa: Y015
 
 @_typing.final
-class TaskUpdateParameter(_message.Message):
+class TaskReplacement(_message.Message):
     """What ReplaceTask writes."""
 
     DESCRIPTOR: _descriptor.Descriptor
@@ -409,4 +409,4 @@ class TaskUpdateParameter(_message.Message):
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___TaskUpdateParameter: _TypeAlias = TaskUpdateParameter  # noqa: Y015
+Global___TaskReplacement: _TypeAlias = TaskReplacement  # noqa: Y015

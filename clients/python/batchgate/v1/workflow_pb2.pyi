@@ -37,7 +37,7 @@ class _SubmitOutcomeEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_SubmitO
     SUBMIT_OUTCOME_ALREADY_SUBMITTED: _SubmitOutcome.ValueType  # 2
     """The same task is there, whoever stored it. That may be this call, if a reply was lost."""
     SUBMIT_OUTCOME_CONFLICT: _SubmitOutcome.ValueType  # 3
-    """Another task has its id. The error names the first field that differs."""
+    """Another task has its id. The error names the first field that differs, as Batch's JSON spells it."""
     SUBMIT_OUTCOME_REJECTED: _SubmitOutcome.ValueType  # 4
     """It is not there, and would be refused again."""
     SUBMIT_OUTCOME_UNKNOWN: _SubmitOutcome.ValueType  # 5
@@ -53,7 +53,7 @@ SUBMIT_OUTCOME_CREATED: SubmitOutcome.ValueType  # 1
 SUBMIT_OUTCOME_ALREADY_SUBMITTED: SubmitOutcome.ValueType  # 2
 """The same task is there, whoever stored it. That may be this call, if a reply was lost."""
 SUBMIT_OUTCOME_CONFLICT: SubmitOutcome.ValueType  # 3
-"""Another task has its id. The error names the first field that differs."""
+"""Another task has its id. The error names the first field that differs, as Batch's JSON spells it."""
 SUBMIT_OUTCOME_REJECTED: SubmitOutcome.ValueType  # 4
 """It is not there, and would be refused again."""
 SUBMIT_OUTCOME_UNKNOWN: SubmitOutcome.ValueType  # 5
@@ -223,7 +223,7 @@ class SubmitSummary(_message.Message):
     unknown: _builtins.int
     """Tasks that may or may not be there."""
     terminate_job_when_done: _builtins.bool
-    """It was asked for, and the job is now set to end with its tasks."""
+    """It was asked for, and the job is now set to end with its tasks, or has ended."""
     def __init__(
         self,
         *,
@@ -256,7 +256,9 @@ class WaitTarget(_message.Message):
     job_id: _builtins.str
     """The job, in any letter case."""
     expected_task_count: _builtins.int
-    """Instead of ids: wait for all tasks, and until there are at least this many."""
+    """Instead of ids: wait for all tasks, and until there are at least this many. With 0, an empty job
+    is done at once.
+    """
     @_builtins.property
     def task_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Wait for just these, also for those that are not there yet."""
@@ -266,13 +268,15 @@ class WaitTarget(_message.Message):
         *,
         job_id: _builtins.str = ...,
         task_ids: _abc.Iterable[_builtins.str] | None = ...,
-        expected_task_count: _builtins.int = ...,
+        expected_task_count: _builtins.int | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_expected_task_count", b"_expected_task_count", "expected_task_count", b"expected_task_count"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["expected_task_count", b"expected_task_count", "job_id", b"job_id", "task_ids", b"task_ids"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_expected_task_count", b"_expected_task_count", "expected_task_count", b"expected_task_count", "job_id", b"job_id", "task_ids", b"task_ids"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__expected_task_count: _TypeAlias = _typing.Literal["expected_task_count"]  # noqa: Y015
+    _WhichOneofArgType__expected_task_count: _TypeAlias = _typing.Literal["_expected_task_count", b"_expected_task_count"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__expected_task_count) -> _WhichOneofReturnType__expected_task_count | None: ...
 
 Global___WaitTarget: _TypeAlias = WaitTarget  # noqa: Y015
 
@@ -534,9 +538,9 @@ class Usage(_message.Message):
 
     ID_FIELD_NUMBER: _builtins.int
     TASK_COUNT_FIELD_NUMBER: _builtins.int
-    TASKS_WITHOUT_STATS_FIELD_NUMBER: _builtins.int
-    UNFINISHED_TASKS_FIELD_NUMBER: _builtins.int
-    RETRIED_TASKS_FIELD_NUMBER: _builtins.int
+    UNMEASURED_TASK_COUNT_FIELD_NUMBER: _builtins.int
+    UNFINISHED_TASK_COUNT_FIELD_NUMBER: _builtins.int
+    RETRIED_TASK_COUNT_FIELD_NUMBER: _builtins.int
     USER_CPU_TIME_FIELD_NUMBER: _builtins.int
     KERNEL_CPU_TIME_FIELD_NUMBER: _builtins.int
     WALL_CLOCK_TIME_FIELD_NUMBER: _builtins.int
@@ -547,14 +551,14 @@ class Usage(_message.Message):
     WRITE_IO_GIB_FIELD_NUMBER: _builtins.int
     AS_OF_FIELD_NUMBER: _builtins.int
     id: _builtins.str
-    """The job's or pool's id."""
+    """The job's or pool's id. Empty for tasks that have not run and whose job has no pool yet."""
     task_count: _builtins.int
     """All the group's tasks, in any state."""
-    tasks_without_stats: _builtins.int
+    unmeasured_task_count: _builtins.int
     """Those that are in no sum: Batch has not measured them, or they have not run."""
-    unfinished_tasks: _builtins.int
+    unfinished_task_count: _builtins.int
     """Those that have not completed, and so will use more."""
-    retried_tasks: _builtins.int
+    retried_task_count: _builtins.int
     """Those that ran more than once. Batch counts their retries in the wall-clock time, and does not say so of
     the rest.
     """
@@ -584,8 +588,8 @@ class Usage(_message.Message):
 
     @_builtins.property
     def as_of(self) -> _timestamp_pb2.Timestamp:
-        """The sums are complete up to here: the oldest measurement of an unfinished task, or else the newest of
-        all.
+        """Every measured task is counted up to here: the oldest measurement of an unfinished task, or else the
+        newest of all.
         """
 
     def __init__(
@@ -593,9 +597,9 @@ class Usage(_message.Message):
         *,
         id: _builtins.str = ...,
         task_count: _builtins.int = ...,
-        tasks_without_stats: _builtins.int = ...,
-        unfinished_tasks: _builtins.int = ...,
-        retried_tasks: _builtins.int = ...,
+        unmeasured_task_count: _builtins.int = ...,
+        unfinished_task_count: _builtins.int = ...,
+        retried_task_count: _builtins.int = ...,
         user_cpu_time: _duration_pb2.Duration | None = ...,
         kernel_cpu_time: _duration_pb2.Duration | None = ...,
         wall_clock_time: _duration_pb2.Duration | None = ...,
@@ -608,7 +612,7 @@ class Usage(_message.Message):
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_read_io_gib", b"_read_io_gib", "_read_iops", b"_read_iops", "_write_io_gib", b"_write_io_gib", "_write_iops", b"_write_iops", "as_of", b"as_of", "kernel_cpu_time", b"kernel_cpu_time", "read_io_gib", b"read_io_gib", "read_iops", b"read_iops", "user_cpu_time", b"user_cpu_time", "wait_time", b"wait_time", "wall_clock_time", b"wall_clock_time", "write_io_gib", b"write_io_gib", "write_iops", b"write_iops"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_read_io_gib", b"_read_io_gib", "_read_iops", b"_read_iops", "_write_io_gib", b"_write_io_gib", "_write_iops", b"_write_iops", "as_of", b"as_of", "id", b"id", "kernel_cpu_time", b"kernel_cpu_time", "read_io_gib", b"read_io_gib", "read_iops", b"read_iops", "retried_tasks", b"retried_tasks", "task_count", b"task_count", "tasks_without_stats", b"tasks_without_stats", "unfinished_tasks", b"unfinished_tasks", "user_cpu_time", b"user_cpu_time", "wait_time", b"wait_time", "wall_clock_time", b"wall_clock_time", "write_io_gib", b"write_io_gib", "write_iops", b"write_iops"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_read_io_gib", b"_read_io_gib", "_read_iops", b"_read_iops", "_write_io_gib", b"_write_io_gib", "_write_iops", b"_write_iops", "as_of", b"as_of", "id", b"id", "kernel_cpu_time", b"kernel_cpu_time", "read_io_gib", b"read_io_gib", "read_iops", b"read_iops", "retried_task_count", b"retried_task_count", "task_count", b"task_count", "unfinished_task_count", b"unfinished_task_count", "unmeasured_task_count", b"unmeasured_task_count", "user_cpu_time", b"user_cpu_time", "wait_time", b"wait_time", "wall_clock_time", b"wall_clock_time", "write_io_gib", b"write_io_gib", "write_iops", b"write_iops"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__read_io_gib: _TypeAlias = _typing.Literal["read_io_gib"]  # noqa: Y015
     _WhichOneofArgType__read_io_gib: _TypeAlias = _typing.Literal["_read_io_gib", b"_read_io_gib"]  # noqa: Y015

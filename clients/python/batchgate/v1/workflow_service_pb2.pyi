@@ -34,7 +34,7 @@ class SubmitTasksRequest(_message.Message):
     TASKS_FIELD_NUMBER: _builtins.int
     TERMINATE_JOB_WHEN_DONE_FIELD_NUMBER: _builtins.int
     account: _builtins.str
-    """The account's alias. Empty is the default account. The first message decides."""
+    """The account's alias. Empty is the default account. Later messages may repeat it, but not differ."""
     job_id: _builtins.str
     """The job. Needed in the first message; later ones may leave it out."""
     terminate_job_when_done: _builtins.bool
@@ -104,7 +104,7 @@ class WaitForTasksRequest(_message.Message):
     account: _builtins.str
     """The account's alias. Empty is the default account."""
     stop_on_failure: _builtins.bool
-    """End with FAILED at the first failed task. The other tasks go on running."""
+    """End at the first failed task, as FAILED unless BLOCKED holds by then. The other tasks go on running."""
     @_builtins.property
     def jobs(self) -> _containers.RepeatedCompositeFieldContainer[_workflow_pb2.WaitTarget]:
         """From 1 to 1,000 jobs, each named once."""
@@ -202,7 +202,7 @@ class TailTaskFileRequest(_message.Message):
     offset: _builtins.int
     """The first byte to send. If the file is shorter, it counts as having started again."""
     last_bytes: _builtins.int
-    """Instead of `offset`: start this far before the end that the file has now."""
+    """Instead of `offset`: start this far before the end that the file has now. 0 is only what comes later."""
     follow: _builtins.bool
     """Wait for the task to start, and go on until it completes. Without it, send what is there now."""
     @_builtins.property
@@ -217,15 +217,17 @@ class TailTaskFileRequest(_message.Message):
         task_id: _builtins.str = ...,
         file_path: _builtins.str = ...,
         offset: _builtins.int = ...,
-        last_bytes: _builtins.int = ...,
+        last_bytes: _builtins.int | None = ...,
         follow: _builtins.bool = ...,
         poll_interval: _duration_pb2.Duration | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["poll_interval", b"poll_interval"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_last_bytes", b"_last_bytes", "last_bytes", b"last_bytes", "poll_interval", b"poll_interval"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["account", b"account", "file_path", b"file_path", "follow", b"follow", "job_id", b"job_id", "last_bytes", b"last_bytes", "offset", b"offset", "poll_interval", b"poll_interval", "task_id", b"task_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_last_bytes", b"_last_bytes", "account", b"account", "file_path", b"file_path", "follow", b"follow", "job_id", b"job_id", "last_bytes", b"last_bytes", "offset", b"offset", "poll_interval", b"poll_interval", "task_id", b"task_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__last_bytes: _TypeAlias = _typing.Literal["last_bytes"]  # noqa: Y015
+    _WhichOneofArgType__last_bytes: _TypeAlias = _typing.Literal["_last_bytes", b"_last_bytes"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__last_bytes) -> _WhichOneofReturnType__last_bytes | None: ...
 
 Global___TailTaskFileRequest: _TypeAlias = TailTaskFileRequest  # noqa: Y015
 

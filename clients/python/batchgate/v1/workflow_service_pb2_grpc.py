@@ -75,15 +75,15 @@ class WorkflowServiceServicer:
 
     def WaitForTasks(self, request, context):
         """Reports progress until the tasks are done or cannot be, and says what holds them up meanwhile.
-        A failed task is a result, not an error. A job that is missing or deleted is NOT_FOUND.
+        A failed task is a result, not an error. A job that is missing, deleted or replaced is NOT_FOUND.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def TailTaskFile(self, request, context):
-        """Streams a task's file as it grows, asking Batch for each byte once. It ends with NOT_FOUND, and the
-        reason NODE_GONE, if the task has completed and its files went with its node.
+        """Streams a task's file as it grows, asking Batch for each byte once. It ends with NOT_FOUND if the task
+        is deleted (TASK_DELETED), or has completed and its files went with its node (NODE_GONE).
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

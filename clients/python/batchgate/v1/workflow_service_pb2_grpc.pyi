@@ -43,11 +43,11 @@ class WorkflowServiceStub:
     """
     WaitForTasks: _grpc.UnaryStreamMultiCallable[_workflow_service_pb2.WaitForTasksRequest, _workflow_service_pb2.WaitForTasksResponse]
     """Reports progress until the tasks are done or cannot be, and says what holds them up meanwhile.
-    A failed task is a result, not an error. A job that is missing or deleted is NOT_FOUND.
+    A failed task is a result, not an error. A job that is missing, deleted or replaced is NOT_FOUND.
     """
     TailTaskFile: _grpc.UnaryStreamMultiCallable[_workflow_service_pb2.TailTaskFileRequest, _workflow_service_pb2.TailTaskFileResponse]
-    """Streams a task's file as it grows, asking Batch for each byte once. It ends with NOT_FOUND, and the
-    reason NODE_GONE, if the task has completed and its files went with its node.
+    """Streams a task's file as it grows, asking Batch for each byte once. It ends with NOT_FOUND if the task
+    is deleted (TASK_DELETED), or has completed and its files went with its node (NODE_GONE).
     """
     GetUsage: _grpc.UnaryUnaryMultiCallable[_workflow_service_pb2.GetUsageRequest, _workflow_service_pb2.GetUsageResponse]
     """Adds up the statistics of tasks. It lists every task of the jobs, so give large ones a long deadline.
@@ -69,11 +69,11 @@ class WorkflowServiceAsyncStub(WorkflowServiceStub):
     """
     WaitForTasks: _aio.UnaryStreamMultiCallable[_workflow_service_pb2.WaitForTasksRequest, _workflow_service_pb2.WaitForTasksResponse]  # type: ignore[assignment]
     """Reports progress until the tasks are done or cannot be, and says what holds them up meanwhile.
-    A failed task is a result, not an error. A job that is missing or deleted is NOT_FOUND.
+    A failed task is a result, not an error. A job that is missing, deleted or replaced is NOT_FOUND.
     """
     TailTaskFile: _aio.UnaryStreamMultiCallable[_workflow_service_pb2.TailTaskFileRequest, _workflow_service_pb2.TailTaskFileResponse]  # type: ignore[assignment]
-    """Streams a task's file as it grows, asking Batch for each byte once. It ends with NOT_FOUND, and the
-    reason NODE_GONE, if the task has completed and its files went with its node.
+    """Streams a task's file as it grows, asking Batch for each byte once. It ends with NOT_FOUND if the task
+    is deleted (TASK_DELETED), or has completed and its files went with its node (NODE_GONE).
     """
     GetUsage: _aio.UnaryUnaryMultiCallable[_workflow_service_pb2.GetUsageRequest, _workflow_service_pb2.GetUsageResponse]  # type: ignore[assignment]
     """Adds up the statistics of tasks. It lists every task of the jobs, so give large ones a long deadline.
@@ -104,7 +104,7 @@ class WorkflowServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_workflow_service_pb2.WaitForTasksResponse], _abc.AsyncIterator[_workflow_service_pb2.WaitForTasksResponse]]:
         """Reports progress until the tasks are done or cannot be, and says what holds them up meanwhile.
-        A failed task is a result, not an error. A job that is missing or deleted is NOT_FOUND.
+        A failed task is a result, not an error. A job that is missing, deleted or replaced is NOT_FOUND.
         """
 
     @_abc_1.abstractmethod
@@ -113,8 +113,8 @@ class WorkflowServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _workflow_service_pb2.TailTaskFileRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_workflow_service_pb2.TailTaskFileResponse], _abc.AsyncIterator[_workflow_service_pb2.TailTaskFileResponse]]:
-        """Streams a task's file as it grows, asking Batch for each byte once. It ends with NOT_FOUND, and the
-        reason NODE_GONE, if the task has completed and its files went with its node.
+        """Streams a task's file as it grows, asking Batch for each byte once. It ends with NOT_FOUND if the task
+        is deleted (TASK_DELETED), or has completed and its files went with its node (NODE_GONE).
         """
 
     @_abc_1.abstractmethod
