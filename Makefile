@@ -1,13 +1,14 @@
 PYTHON ?= python3
 BIN := .venv/bin
 LOCK := requirements-dev.lock
+BASELINE := .ci/baseline.binpb
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
 # With no trace of an account, `make run` uses the emulator. A partial account stays an error.
 ACCOUNT := $(AZURE_BATCH_ENDPOINT)$(AZURE_BATCH_ACCOUNT)$(AZURE_BATCH_ACCESS_KEY)$(BATCHGATE_CONFIG)
 ACCOUNT := $(ACCOUNT)$(BATCHGATE_CREDENTIAL)$(findstring --config,$(ARGS))$(findstring --credential,$(ARGS))
 
-.PHONY: run test test-clients simulate faults soak bench lint format stubs lock
+.PHONY: run test test-clients simulate faults soak bench lint format stubs breaking baseline lock
 
 run: .venv/.runtime  ## Serve; pass flags in ARGS
 	@exec $(BIN)/batchgate serve $(if $(ACCOUNT),,--emulator) $(ARGS)
@@ -31,7 +32,7 @@ soak: .venv/.dev  ## Run mixed calls, streams and faults for 10 minutes, and loo
 bench: .venv/.dev  ## Run the benchmarks; pass names or --quick in ARGS
 	$(BIN)/python -m benchmarks $(ARGS)
 
-lint: .venv/.dev  ## Run every static check
+lint: .venv/.dev breaking  ## Run every static check
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
@@ -51,6 +52,12 @@ format: .venv/.dev  ## Format the Python and the protos
 stubs: .venv/.dev  ## Generate the Python stubs and the API reference from protos/
 	scripts/generate-stubs clients/python
 	scripts/generate-reference docs/api
+
+breaking: .venv/.dev  ## Check that the protos break no program written against the released contract
+	$(BIN)/buf breaking --against $(BASELINE) --exclude-imports
+
+baseline: breaking  ## Record the protos as the released contract
+	$(BIN)/buf build --exclude-source-info --output $(BASELINE)
 
 lock: $(BIN)/python  ## Pin the development environment to match pyproject.toml
 	$(BIN)/python -m pip install --quiet uv
