@@ -2,8 +2,10 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
 from functools import partial
+from operator import truediv
 from typing import Any
 
 from benchmarks.job import Job, new_id
@@ -17,47 +19,49 @@ from benchmarks.watcher import BURST, Watcher, connections
 _PEER = "/batchgate.v1.TaskService"
 
 
+@dataclass
+class _Crowd:
+    """A server, its subscribers, and a process that makes unary calls to it."""
+
+    name: str
+    server: Process
+    calls: list[Any]
+    prober: Process
+
+    async def deliver(self, start: Callable[[], Awaitable[object]], race: Race) -> list[bytes]:
+        reads = asyncio.gather(*(call.read() for call in self.calls))
+        await asyncio.sleep(0)  # Every read is now pending.
+        with race.timing(self.name):
+            before = self.server.cpu_seconds()
+            await self.prober.ask()
+            await start()
+            messages = await reads
+        race.figures[f"{self.name}: CPU time"].append(self.server.cpu_seconds() - before)
+        race.figures[f"{self.name}: slowest GetTask"].append(float(await self.prober.ask()))
+        return messages
+
+
 async def broadcast(sizes: Sizes) -> list[Row]:
     """At each poll one task ends and the next starts. The gateway's time includes that poll."""
-    rounds, served, times, cpu = 3 * sizes.rounds, [], Race(), Race()
+    rounds, served, race = 3 * sizes.rounds, [], Race()
     job = Job(new_id(), tasks=rounds + 10, slots=1, done=0, gap=5, is_gated=True)
     async with start_rig() as rig:
         peer = await rig.start("benchmarks.peers", "broadcast", rig.batch_url)
-        prober = await rig.start("benchmarks.prober", rig.address)
         publish: Any = (await rig.connect(address=peer.greeting)).unary_unary(f"{_PEER}/Publish")
-        bare, ours = await _subscribe(rig, peer, sizes.streams), await _watch(rig, job, sizes.streams)
-
-        async def deliver(
-            name: str, server: Process, calls: Sequence[Any], start: Callable[[], Awaitable[object]]
-        ) -> list[bytes]:
-            reads = asyncio.gather(*(call.read() for call in calls))
-            await asyncio.sleep(0)  # Every read is now pending.
-            with times.timing(name):
-                before = server.cpu_seconds()
-                await start()
-                messages = await reads
-            cpu.figures[f"{name}'s CPU time"].append(server.cpu_seconds() - before)
-            return messages
-
-        async def poll() -> None:
-            await prober.ask()
-            await rig.allow_poll(job)
-
+        probers = [await rig.start("benchmarks.prober", each) for each in (peer.greeting, rig.address)]
+        bare = _Crowd("bare", peer, await _subscribe(rig, peer, sizes.streams), probers[0])
+        ours = _Crowd("gateway", rig.gateway, await _watch(rig, job, sizes.streams), probers[1])
         for _ in range(rounds):
-            messages = await deliver("gateway", rig.gateway, ours, poll)
-            times.figures["slowest GetTask"].append(float(await prober.ask()))
-            messages += await deliver("bare", peer, bare, partial(publish, update := messages[0]))
+            messages = await ours.deliver(partial(rig.allow_poll, job), race)
+            messages += await bare.deliver(partial(publish, update := messages[0]), race)
             served.append(messages.count(update) if Watcher.is_update(update) else 0)
-    shares = zip(times.figures["slowest GetTask"], times.figures["gateway"], strict=True)
+    waits = map(truediv, race.figures["gateway: slowest GetTask"], race.figures["gateway"])
     return [
         Row("Subscribers of the two that got the same bytes", min(served), exactly=2 * sizes.streams),
         Row("Size of an update", len(update), "B"),
-        *times.medians("ms", 1000),
-        *cpu.medians("ms", 1000),
-        times.ratio("gateway", "bare", at_most=1.3),
-        Row(
-            "The slowest GetTask of all, to its round's time", max(a / b for a, b in shares), "x", at_most=0.1
-        ),
+        *race.medians("ms", 1000),
+        race.ratio("gateway", "bare", at_most=1.3),
+        Row("The gateway's slowest GetTask of all, to its round's time", max(waits), "x", at_most=0.1),
     ]
 
 

@@ -18,7 +18,7 @@ from benchmarks.sizes import Sizes
 
 async def decode(sizes: Sizes) -> list[Row]:
     """Each round has a page that nobody has seen, and all three read it in turn."""
-    count, race = min(PAGE, sizes.tasks // 10), Race()
+    count, race, same = min(PAGE, sizes.tasks // 10), Race(), []
     peers: dict[str, Callable[[bytes], Any]] = {"orjson": orjson.loads, "gateway": _gateway, "SDK": _sdk}
     for read in peers.values():
         read(_page(0, count))
@@ -27,9 +27,9 @@ async def decode(sizes: Sizes) -> list[Row]:
         for name, read in peers.items():
             with race.timing(name):
                 results[name] = read(page)
-    ours = ListTasksResponse.FromString(results["gateway"]).tasks
+        same.append(sum(map(agree, ListTasksResponse.FromString(results["gateway"]).tasks, results["SDK"])))
     return [
-        Row("Tasks that both read alike", sum(map(agree, ours, results["SDK"])), exactly=count),
+        Row("Tasks that both read alike", min(same), exactly=count),
         Row("JSON per task", len(page) / count, "B"),
         *race.medians("µs a task", 1e6 / count),
         race.ratio("gateway", "orjson", at_most=5),

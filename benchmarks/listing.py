@@ -13,7 +13,7 @@ from benchmarks.sizes import Sizes
 
 async def list_time(sizes: Sizes) -> list[Row]:
     """Each reads whether a task has completed, and its CPU time as a timedelta."""
-    job, race = Job.finished(sizes.tasks), Race()
+    job, race, same = Job.finished(sizes.tasks), Race(), []
     request = ListTasksRequest(job_id=job.id, include_stats=True)
     async with start_rig() as rig, batchgate.connect(rig.address) as client, sdk_client(rig.batch_url) as sdk:
         async for _ in client.list_tasks(request):  # The stand-in makes its pages.
@@ -31,11 +31,10 @@ async def list_time(sizes: Sizes) -> list[Row]:
                     async for task in sdk.list_tasks(job.id, expand=["stats"])
                     if (stats := task.task_statistics)
                 ]
-    same = sum(
-        a[0] == b[0] and abs(a[1] - b[1]) <= a[1].resolution for a, b in zip(ours, theirs, strict=True)
-    )
+            pairs = zip(ours, theirs, strict=True)
+            same.append(sum(a[0] == b[0] and abs(a[1] - b[1]) <= a[1].resolution for a, b in pairs))
     return [
-        Row("Tasks that both listed alike", same, exactly=job.tasks),
+        Row("Tasks that both listed alike", min(same), exactly=job.tasks),
         *race.medians("s"),
         race.ratio("SDK", "gateway", at_least=8),
     ]
@@ -43,15 +42,18 @@ async def list_time(sizes: Sizes) -> list[Row]:
 
 async def list_memory(sizes: Sizes) -> list[Row]:
     """The whole resident peak of a fresh gateway and a fresh client."""
-    rows, peaks = [], Race()
-    for tasks in (sizes.tasks, sizes.most_tasks):
-        async with start_rig() as rig:
-            client = await rig.start("benchmarks.lister", rig.address, Job.finished(tasks).id)
-            rows.append(Row(f"{tasks:,} tasks: listed", int(client.greeting), exactly=tasks))
-            for name, process in ("gateway", rig.gateway), ("client", client):
-                peaks.figures[name].append(peak := process.memory(peak=True))
-                rows.append(Row(f"{tasks:,} tasks: the {name}'s peak memory", peak / 2**20, "MiB"))
-    return rows + [
-        Row(f"The {name}'s peak, larger job to smaller", large / small, "x", at_most=1.2)
-        for name, (small, large) in peaks.figures.items()
+    peaks, missing = Race(), 0
+    small, large = (f"{tasks:,} tasks" for tasks in (sizes.tasks, sizes.most_tasks))
+    for _ in range(min(3, sizes.rounds)):
+        for name, tasks in (small, sizes.tasks), (large, sizes.most_tasks):
+            async with start_rig() as rig:
+                lister = await rig.start("benchmarks.lister", rig.address, Job.finished(tasks).id)
+                missing += abs(tasks - int(lister.greeting))
+                peaks.figures[f"gateway at {name}"].append(rig.gateway.memory(peak=True))
+                peaks.figures[f"client at {name}"].append(lister.memory(peak=True))
+    return [
+        Row("Tasks missing from the lists", missing, exactly=0),
+        *peaks.medians("MiB", 2**-20),
+        peaks.ratio(f"gateway at {large}", f"gateway at {small}", at_most=1.2),
+        peaks.ratio(f"client at {large}", f"client at {small}", at_most=1.2),
     ]

@@ -6,20 +6,20 @@ It answers the first with an empty line, and the second with the seconds of its 
 import select
 import sys
 import time
+from typing import Any
 
 import grpc
 
 from batchgate.v1.task_service_pb2 import GetTaskRequest
-from batchgate.v1.task_service_pb2_grpc import TaskServiceStub
 
 _PAUSE = 0.01
-
-_get = TaskServiceStub(grpc.insecure_channel(sys.argv[1])).GetTask
+_REQUEST = GetTaskRequest(job_id="done-1", task_id="frame-0000000", include_stats=True).SerializeToString()
+_get: Any = grpc.insecure_channel(sys.argv[1]).unary_unary("/batchgate.v1.TaskService/GetTask")
 
 
 def _time_a_call() -> float:
     began = time.perf_counter()
-    _get(GetTaskRequest(job_id="done-1", task_id="frame-0000000", include_stats=True))
+    _get(_REQUEST)
     return time.perf_counter() - began
 
 

@@ -14,12 +14,12 @@ from benchmarks.rig import start_rig
 from benchmarks.rows import Row
 from benchmarks.sizes import Sizes
 
-_CONCURRENCIES = (1, 2, 4, 8, 16, 32)
+_CONCURRENCIES = (1, 4, 8, 16, 32, 64)
 
 
 async def submit(sizes: Sizes) -> list[Row]:
     """Both have their tasks built before the clock starts."""
-    fields, race = [_fields(number) for number in range(sizes.submitted)], Race()
+    fields, race, same = [_fields(number) for number in range(sizes.submitted)], Race(), []
     ours, theirs = [CloudTask(**each) for each in fields], list(map(_sdk_task, fields))
     async with start_rig() as rig, batchgate.connect(rig.address) as client, sdk_client(rig.batch_url) as sdk:
         await client.submit("warm-up", ours[:100])
@@ -30,9 +30,9 @@ async def submit(sizes: Sizes) -> list[Row]:
             sent = await rig.drain("render")
             with race.timing("SDK"):
                 await sdk.create_tasks("render", theirs, max_concurrency=concurrency)
-            same = len(set(sent).intersection(await rig.drain("render")))
+            same.append(len(set(sent)) if sorted(sent) == sorted(await rig.drain("render")) else 0)
     return [
-        Row("Tasks that Batch got alike from both", same, exactly=sizes.submitted),
+        Row("Tasks that Batch got alike from both", min(same), exactly=sizes.submitted),
         Row("The SDK's best concurrency", concurrency),
         *race.medians("s"),
         race.ratio("SDK", "gateway", at_least=3),

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+from typing import Any
 
 import grpc
 
@@ -17,7 +18,7 @@ _IN_FLIGHT = 16
 
 
 async def get_task(sizes: Sizes) -> list[Row]:
-    job, race = Job.finished(sizes.calls), Race()
+    job, race, same = Job.finished(sizes.calls), Race(), []
     tasks = job.whole_tasks(range(job.tasks))
     requests = [
         GetTaskRequest(job_id=job.id, task_id=task["id"], include_stats=True).SerializeToString()
@@ -28,23 +29,26 @@ async def get_task(sizes: Sizes) -> list[Row]:
         for name in ("bare", "wrapper"):
             peer = await rig.start("benchmarks.peers", name, rig.batch_url)
             servers[name] = peer, await rig.connect(address=peer.greeting)
-        replies = {name: await _call(channel, requests) for name, (_, channel) in servers.items()}
+        for _, channel in servers.values():
+            await _call(channel, requests)
         for _ in range(3 * sizes.rounds):
+            replies = []
             for name, (process, channel) in servers.items():
                 before = process.cpu_seconds()
-                await _call(channel, requests)
+                replies.append(await _call(channel, requests))
                 race.figures[name].append(process.cpu_seconds() - before)
-    same = sum(
-        json.loads(bare).items() >= task.items()
-        and alike(GetTaskResponse.FromString(ours).task, GetTaskResponse.FromString(wrapped).task)
-        for task, ours, bare, wrapped in zip(tasks, *replies.values(), strict=True)
-    )
+            same.append(sum(map(_agree, tasks, *replies)))
     return [
-        Row("Tasks that all three got alike", same, exactly=job.tasks),
+        Row("Tasks that all three got alike", min(same), exactly=job.tasks),
         *race.medians("µs a call", 1e6 / job.tasks),
         race.ratio("gateway", "bare", at_most=1.4),
         race.ratio("wrapper", "gateway", at_least=4),
     ]
+
+
+def _agree(task: dict[str, Any], ours: bytes, bare: bytes, wrapped: bytes) -> bool:
+    is_whole = task.items() <= json.loads(bare).items()
+    return is_whole and alike(GetTaskResponse.FromString(ours).task, GetTaskResponse.FromString(wrapped).task)
 
 
 async def _call(channel: grpc.aio.Channel, requests: list[bytes]) -> list[bytes]:

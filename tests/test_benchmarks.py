@@ -51,7 +51,7 @@ async def test_every_benchmark_runs_and_counts_what_it_was_given():
     counts = {
         "Tasks that both read alike": 100,
         "Tasks that both listed alike": 1000,
-        "1,500 tasks: listed": 1500,
+        "Tasks missing from the lists": 0,
         "Tasks that Batch got alike from both": 150,
         "Tasks that all three got alike": 20,
         "Subscribers of the two that got the same bytes": 40,

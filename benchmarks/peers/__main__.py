@@ -10,6 +10,7 @@ import grpc
 import uvloop
 
 from batchgate.v1.task_service_pb2 import GetTaskRequest, GetTaskResponse
+from batchgate_server.cli.process import calm_the_collector
 
 Handlers = dict[str, "grpc.RpcMethodHandler[bytes, bytes]"]
 
@@ -42,7 +43,7 @@ def _wrapper(batch_url: str) -> Handlers:
     return {"GetTask": grpc.unary_unary_rpc_method_handler(get_task)}
 
 
-def _broadcast(_batch_url: str) -> Handlers:
+def _broadcast(batch_url: str) -> Handlers:
     """Writes what is published to every subscriber at once. An empty message says that one has joined."""
     news, message = asyncio.Event(), b""
 
@@ -59,7 +60,7 @@ def _broadcast(_batch_url: str) -> Handlers:
         news.clear()
         return b""
 
-    return {
+    return _bare(batch_url) | {
         "Subscribe": grpc.unary_stream_rpc_method_handler(subscribe),
         "Publish": grpc.unary_unary_rpc_method_handler(publish),
     }
@@ -74,6 +75,7 @@ async def _serve(name: str, batch_url: str) -> None:
     server.add_generic_rpc_handlers([handlers])
     port = server.add_insecure_port("127.0.0.1:0")
     await server.start()
+    calm_the_collector()  # As the gateway does.
     print(f"127.0.0.1:{port}", flush=True)
     await server.wait_for_termination()
 

@@ -1,6 +1,7 @@
 """Running a server as this process's one job."""
 
 import asyncio
+import gc
 import signal
 import sys
 from collections.abc import Callable, Coroutine
@@ -37,3 +38,10 @@ def run_until_signalled(serve: Callable[[asyncio.Event], Coroutine[None, None, N
         run(main())
     except SettingsError as error:
         raise click.ClickException(str(error)) from None
+
+
+def calm_the_collector() -> None:
+    """A collection stops every call. It need not visit what start-up made, or calls about to end."""
+    gc.collect()
+    gc.freeze()
+    gc.set_threshold(10_000)

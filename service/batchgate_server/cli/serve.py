@@ -1,7 +1,6 @@
 """batchgate serve."""
 
 import asyncio
-import gc
 from contextlib import AsyncExitStack
 from pathlib import Path
 from typing import Any
@@ -12,7 +11,7 @@ from pydantic import SecretStr
 
 from batchgate_emulator import Emulator
 from batchgate_server import __version__
-from batchgate_server.cli.process import run_until_signalled
+from batchgate_server.cli.process import calm_the_collector, run_until_signalled
 from batchgate_server.gateway import Gateway, run_gateway
 from batchgate_server.settings import DEFAULT_ALIAS, AccountSettings, Settings, load
 
@@ -59,19 +58,12 @@ def serve(config: Path | None, emulator: bool, **flags: Any) -> None:
             )
             if emulator:
                 log.warning("serving the embedded emulator: nothing reaches Azure", endpoint=batch.url)
-            _calm_the_collector()
+            calm_the_collector()
             _announce(gateway, settings)
             await stop.wait()
             log.info("shutting down")
 
     run_until_signalled(main)
-
-
-def _calm_the_collector() -> None:
-    """A collection stops every call. It need not visit what start-up made, or calls about to end."""
-    gc.collect()
-    gc.freeze()
-    gc.set_threshold(10_000)
 
 
 def _announce(gateway: Gateway, settings: Settings) -> None:
