@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import structlog
 
 from batchgate_server import contract
+from batchgate_server.background import in_background
 from batchgate_server.batch.connect import connect, log_whether_usable
 from batchgate_server.batch.routes import routes
 from batchgate_server.clock import Clock
@@ -36,7 +37,6 @@ from batchgate_server.settings import (
 )
 from batchgate_server.watch.hub import Hub
 from batchgate_server.watch.watches import Watches
-from batchgate_server.workflows.groups import in_background
 
 log = structlog.get_logger()
 

@@ -2,6 +2,7 @@
 
 import asyncio
 
+import grpc
 import pytest
 
 import batchgate
@@ -44,4 +45,13 @@ async def test_a_failure_ahead_comes_after_the_items_before_it(client, stub, stu
     assert (await anext(pools)).id == "p1"
     await until(lambda: stub_api.metric("batchgate_calls_total", method="ListPools", status="NOT_FOUND"))
     with pytest.raises(batchgate.Error, match="NOT_FOUND"):
+        await anext(pools)
+
+
+async def test_reading_on_after_the_connection_has_closed_is_an_error_and_cancels_nobody(stub_api, stub):
+    stub.answer_in_turn(page(0), lambda _: asyncio.Event().wait())
+    async with batchgate.connect(str(stub_api.gateway.address)) as client:
+        await anext(pools := client.list_pools())
+        await until(lambda: len(stub.requests) == 2)
+    with pytest.raises(grpc.aio.UsageError, match="closed"):
         await anext(pools)

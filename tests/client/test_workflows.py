@@ -191,12 +191,12 @@ async def test_a_tail_resumes_at_the_byte_that_it_reached():
     scripts = (
         [piece(), piece(poll_failure={"reason": "ServerBusy"}), cut],
         [piece(data=b"abc", offset=97), piece(offset=100), cut],
-        [piece(restarted=True), cut],
+        [piece(restarted=True, offset=0), cut],
         [piece(data=b"d"), ENDED],
     )
     async with scripted(*scripts) as server, batchgate.connect(server.address) as client:
         pieces = [each async for each in client.tail("j", "t", last_bytes=3)]
-    assert pieces == [piece(data=b"abc", offset=97), piece(restarted=True), piece(data=b"d"), ENDED]
+    assert pieces == [piece(data=b"abc", offset=97), piece(restarted=True, offset=0), piece(data=b"d"), ENDED]
     asked = [TailTaskFileRequest.FromString(each) for each in server.requests]
     assert [(each.offset, each.last_bytes) for each in asked] == [(0, 3), (0, 3), (100, 0), (0, 0)]
     assert [each.HasField("last_bytes") for each in asked] == [True, True, False, False]

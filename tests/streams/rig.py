@@ -5,7 +5,7 @@ can assert that something did not happen, however slow the machine.
 """
 
 import asyncio
-from contextlib import AsyncExitStack, aclosing
+from contextlib import AsyncExitStack
 from dataclasses import dataclass
 
 import grpc
@@ -201,16 +201,18 @@ class Rig:
             return counted_poll
 
         class Observed(statistics.Subscription):
-            async def messages(self):
+            async def run(self, write):
                 sender = _Sender()
                 if rig.opening:
                     rig.opening.sender, rig.opening = sender, None
+
+                async def observed(message):
+                    sender.sent, sender.is_busy = sender.sent + 1, True
+                    await write(message)
+                    sender.is_busy = False
+
                 try:
-                    async with aclosing(super().messages()) as messages:
-                        async for message in messages:
-                            sender.sent, sender.is_busy = sender.sent + 1, True
-                            yield message
-                            sender.is_busy = False
+                    await super().run(observed)
                 finally:
                     sender.is_busy = True  # The status is on its way.
 

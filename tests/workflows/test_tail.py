@@ -129,6 +129,14 @@ async def test_no_last_bytes_says_where_the_end_is_and_sends_only_what_comes_lat
     assert files(stream, 500) == [WHOLE[500:]]
 
 
+@pytest.mark.parametrize("last_bytes", [0, 3])
+async def test_the_start_of_a_file_that_is_not_there_yet_is_told_at_once(api, emulator, follow, last_bytes):
+    await ready_job(api, emulator, nodes=0)
+    await api.CreateTask(job_id="j", task=task())
+    first = await follow(tail(api, last_bytes=last_bytes)).says(lambda _: True, tick=0)
+    assert (first.HasField("offset"), first.offset) == (True, 0)
+
+
 async def test_a_task_that_has_not_run_has_an_empty_tail(api, emulator, follow):
     await ready_job(api, emulator, nodes=0)
     await api.CreateTask(job_id="j", task=task())

@@ -40,5 +40,9 @@ async def items(
                     yield item
             if not page.next_page_token:
                 return
+    except asyncio.CancelledError:
+        if (task := asyncio.current_task()) and not task.cancelling():
+            raise aio.UsageError("Channel is closed.") from None  # It cancelled the call that was ahead.
+        raise
     finally:
         call.cancel()

@@ -164,11 +164,10 @@ async def tail(
     async with aclosing(_responses(stub.TailTaskFile, request, on_trouble, "a tail")) as responses:
         async for response in responses:
             is_last = response.HasField("task")
-            is_news = response.data or response.restarted or is_last
-            if is_news or response.offset:  # Or the file may not have been seen yet.
+            if response.HasField("offset"):
                 request.offset = response.offset + len(response.data)
                 request.ClearField("last_bytes")
-            if is_news:
+            if response.data or response.restarted or is_last:
                 yield response
             if is_last:
                 return

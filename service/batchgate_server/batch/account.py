@@ -83,17 +83,19 @@ class Account:
         is_poll: bool,
     ) -> T:
         failures = 0
-        refusal: RefusedError | None = None
+        refusals: list[RefusedError] = []  # Raised by `pop`: in a cycle, an error would pin the body.
         while True:
             try:
                 await self._budget.acquire(deadline, is_poll=is_poll)
             except ThrottledError as error:
-                raise refusal or error from None  # Batch's own word, where there is one.
+                raise (
+                    refusals.pop() if refusals else error
+                ) from None  # Batch's own word, where there is one.
             try:
                 return await self._attempt(request, read, deadline)
             except BatchError as error:
                 if isinstance(error, RefusedError) and error.throttled:
-                    refusal = error
+                    refusals = [error.with_traceback(None)]
                     continue
                 failures += 1
                 pause = random.uniform(0.5, 1) * _FIRST_BACKOFF * 2 ** (failures - 1)
@@ -126,12 +128,15 @@ class Account:
             labels = self.alias, request.operation
             self._metrics.requests(*labels, status).inc()
             self._metrics.request_seconds(*labels).observe(time.perf_counter() - started)
+        raise self._refusal(request, reply, sent_at)
+
+    def _refusal(self, request: Request, reply: Reply, sent_at: float) -> BatchError:
         if reply.status < 400 and reply.status != 304:
-            raise BadReplyError("is a redirect, which is never followed", request_id=reply.request_id)
+            return BadReplyError("is a redirect, which is never followed", request_id=reply.request_id)
         error = RefusedError(reply, request.method)
         if error.throttled:
             self._budget.throttled(sent_at, error.retry_after)
-        raise error
+        return error
 
 
 def _check_is_json(reply: Reply) -> None:

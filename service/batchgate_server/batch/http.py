@@ -1,38 +1,36 @@
 """A request to Batch and its reply, as plain values."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 import msgspec
-from msgspec.structs import replace
 from whenever import Instant
 from yarl import URL
 
 from batchgate_server.codec import MalformedJsonError
 
 
-class Request(msgspec.Struct, frozen=True):
+@dataclass(slots=True)
+class Request:
     operation: str
     method: str
     path: str  # Percent-encoded, exactly as it is signed and sent.
     is_read: bool  # It changes nothing, so it may be sent twice.
-    query: Mapping[str, str] = {}
-    headers: Mapping[str, str] = {}  # Names in lower case.
-    body: bytes | None = None
-
-    __repr__ = object.__repr__  # A body holds secrets.
+    query: Mapping[str, str] = field(default_factory=dict)
+    headers: Mapping[str, str] = field(default_factory=dict)  # Names in lower case.
+    body: bytes | None = field(default=None, repr=False)
 
     def at(self, skiptoken: str) -> Self:
         """The same listing, from where an earlier page ended."""
         return replace(self, query={**self.query, "$skiptoken": skiptoken}) if skiptoken else self
 
 
-class Reply(msgspec.Struct, frozen=True):
+@dataclass(slots=True)
+class Reply:
     status: int
     headers: Mapping[str, str]
-    body: bytes
-
-    __repr__ = object.__repr__
+    body: bytes = field(repr=False)
 
     @property
     def request_id(self) -> str:

@@ -1,7 +1,7 @@
 """A call as its handler sees it."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -89,12 +89,12 @@ class Call:
 
 
 Unary = Callable[[Any, Call], Awaitable[bytes]]
-Streaming = Callable[[Any, Call], AsyncGenerator[bytes, None]]
+Streaming = Callable[[Any, Call], Awaitable[None]]
 
 
 @dataclass(frozen=True)
 class Handler:
-    """Serves one RPC. It takes the parsed request and gives serialized responses, which streams can share."""
+    """Serves one RPC. From the parsed request it returns a response, or writes a stream, as bytes."""
 
     serve: Unary | Streaming
     is_write: bool = False

@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Callable, Mapping
-from contextlib import aclosing, suppress
+from contextlib import suppress
 from typing import Any
 
 import grpc
@@ -24,7 +24,7 @@ from batchgate_server.rpc.callers import Callers
 from batchgate_server.rpc.calls import Accounts, Call, Context, Handler
 from batchgate_server.rpc.errors import CallError, translate
 from batchgate_server.settings import CallerSettings, Settings
-from batchgate_server.watch.errors import ShuttingDownError
+from batchgate_server.watch.errors import BUG_MESSAGE, ShuttingDownError
 
 log = structlog.get_logger()
 
@@ -85,12 +85,8 @@ class Dispatcher:
             )
             try:
                 with self._metrics.streams(rpc.name).track_inprogress():
-                    async with (
-                        asyncio.timeout(None) as call.scope,
-                        aclosing(serve(request, call)) as responses,
-                    ):
-                        async for response in responses:
-                            await call.write(response)
+                    async with asyncio.timeout(None) as call.scope:
+                        await serve(request, call)
             except TimeoutError as error:
                 raise call.interruption or error from None
 
@@ -130,6 +126,7 @@ class Dispatcher:
                     return None
                 failure = _failure(error, call, is_write=handler.is_write)
                 code, reason = failure.code, failure.reason
+                error.__traceback__ = None  # Its frames may hold both the request and the error: a cycle.
             finally:
                 in_flight.leave(call)
                 duration, outcome = time.perf_counter() - started, code.name
@@ -138,6 +135,7 @@ class Dispatcher:
                     seconds.observe(duration)
                 log_call(name, call, outcome, reason, duration, audit=audit)
             status = failure.to_status()
+            del data, call, failure  # gRPC keeps this frame in a cycle, which would pin the request.
             return await context.abort(
                 code, status.message, (("grpc-status-details-bin", status.SerializeToString()),)
             )
@@ -182,6 +180,4 @@ def _failure(error: Exception, call: Call, *, is_write: bool) -> CallError:
         return failure
     log.error("a call hit a bug", exc_info=error)
     metadata = {"applied": "unknown"} if is_write else {}
-    return CallError(
-        StatusCode.INTERNAL, "BUG", "The gateway failed; its log has the cause.", metadata=metadata
-    )
+    return CallError(StatusCode.INTERNAL, "BUG", BUG_MESSAGE, metadata=metadata)

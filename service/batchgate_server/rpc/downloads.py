@@ -1,13 +1,12 @@
 """The handler of the two file downloads."""
 
-from collections.abc import AsyncGenerator
 from contextlib import aclosing
+from dataclasses import replace
 from typing import Any
 
 from google.protobuf.descriptor import MethodDescriptor
 from google.protobuf.message_factory import GetMessageClass
 from grpc import StatusCode
-from msgspec.structs import replace
 
 from batchgate_server.batch.errors import BadReplyError
 from batchgate_server.batch.files import chunks, read_file_headers
@@ -21,7 +20,7 @@ from batchgate_server.rpc.errors import CallError
 def download(rpc: MethodDescriptor, route: Route) -> Handler:
     response_type: Any = GetMessageClass(rpc.output_type)
 
-    async def serve(message: Any, call: Call) -> AsyncGenerator[bytes, None]:
+    async def serve(message: Any, call: Call) -> None:
         account = call.account(message.account)
         request = route.build(message)
         first = response_type(offset=message.offset)
@@ -30,7 +29,7 @@ def download(rpc: MethodDescriptor, route: Route) -> Handler:
             _describe(head, message, first)
             message.length = _rest(first, head, message.offset)
             if not message.length:
-                yield first.SerializeToString()
+                await call.write(first.SerializeToString())
                 return
             request = route.build(message)
 
@@ -45,10 +44,10 @@ def download(rpc: MethodDescriptor, route: Route) -> Handler:
                     _check_length(offset + len(chunk) - message.offset, message)
                     pending = pending or response_type(offset=offset)
                     pending.data = chunk
-                    yield pending.SerializeToString()
+                    await call.write(pending.SerializeToString())
                     offset, pending = offset + len(chunk), None
             if pending:
-                yield pending.SerializeToString()
+                await call.write(pending.SerializeToString())
 
     return Handler(serve)
 

@@ -1,7 +1,6 @@
 """The handlers of StatisticsService."""
 
-from collections.abc import AsyncGenerator, Callable, Collection, Sequence
-from contextlib import aclosing
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 from batchgate_server.batch.account import Account
@@ -55,12 +54,10 @@ def keys_of(field: str, ids: Sequence[str]) -> tuple[str, ...]:
 
 
 def _watch(join: _Join, ids_field: str = "") -> Handler:
-    async def serve(request: Any, call: Call) -> AsyncGenerator[bytes, None]:
+    async def serve(request: Any, call: Call) -> None:
         account = call.account(request.account)
         keys = keys_of(ids_field, getattr(request, ids_field, ()))
         with join(account, request, poll_interval(request), keys) as poller:
-            async with aclosing(Subscription(poller, keys, request.resume_token).messages()) as messages:
-                async for message in messages:
-                    yield message
+            await Subscription(poller, keys, request.resume_token).run(call.write)
 
     return Handler(serve)

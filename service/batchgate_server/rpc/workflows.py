@@ -26,8 +26,6 @@ from batchgate_server.workflows.tail import Tail
 from batchgate_server.workflows.usage import get_usage
 from batchgate_server.workflows.wait import wait_for_tasks
 
-Responses = AsyncGenerator[bytes, None]
-
 
 @dataclass(frozen=True)
 class Workflows:
@@ -43,14 +41,12 @@ class Workflows:
             "GetUsage": Handler(self._usage),
         }
 
-    async def _submit(self, requests: AsyncIterator[SubmitTasksRequest], call: Call) -> Responses:
+    async def _submit(self, requests: AsyncIterator[SubmitTasksRequest], call: Call) -> None:
         first = await anext(requests, SubmitTasksRequest())
         store = Store(call.account(first.account), first.job_id, self.decoder, self.clock)
-        async with aclosing(Submission(store).run(_for_one_job(first, requests))) as responses:
-            async for response in responses:
-                yield response.SerializeToString()
+        await _write_all(call, Submission(store).run(_for_one_job(first, requests)))
 
-    def _wait(self, request: WaitForTasksRequest, call: Call) -> Responses:
+    async def _wait(self, request: WaitForTasksRequest, call: Call) -> None:
         account = call.account(request.account)
         if not 1 <= len(request.jobs) <= MAX_NAMED_JOBS:
             raise InvalidFieldError("jobs", f"must name from 1 to {MAX_NAMED_JOBS} jobs")
@@ -66,15 +62,17 @@ class Workflows:
                 raise InvalidFieldError(
                     f"{field}.expected_task_count", "must not be negative, or beside task_ids"
                 )
-        return _serialized(wait_for_tasks(self.watches, account, self.clock, request, poll_interval(request)))
+        await _write_all(
+            call, wait_for_tasks(self.watches, account, self.clock, request, poll_interval(request))
+        )
 
-    def _tail(self, request: TailTaskFileRequest, call: Call) -> Responses:
+    async def _tail(self, request: TailTaskFileRequest, call: Call) -> None:
         account = call.account(request.account)
         if request.offset < 0:
             raise InvalidFieldError("offset", "must not be negative")
         if request.last_bytes < 0 or (request.HasField("last_bytes") and request.offset):
             raise InvalidFieldError("last_bytes", "must not be negative, or beside offset")
-        return _serialized(Tail(self.watches, account, self.clock, request).run(poll_interval(request)))
+        await _write_all(call, Tail(self.watches, account, self.clock, request).run(poll_interval(request)))
 
     async def _usage(self, request: GetUsageRequest, call: Call) -> bytes:
         reader, began = self.watches.reader(call.account(request.account)), self.clock.now()
@@ -105,7 +103,7 @@ async def _for_one_job(
         request = await anext(rest, None)
 
 
-async def _serialized(responses: AsyncGenerator[Message, None]) -> Responses:
+async def _write_all(call: Call, responses: AsyncGenerator[Message, None]) -> None:
     async with aclosing(responses):
         async for response in responses:
-            yield response.SerializeToString()
+            await call.write(response.SerializeToString())

@@ -1,4 +1,6 @@
-"""Why a watch ends, other than by Batch's word."""
+"""Why a call or watch ends, other than by Batch's word."""
+
+BUG_MESSAGE = "The gateway failed; its log has the cause."
 
 
 class ShuttingDownError(Exception):
@@ -6,7 +8,7 @@ class ShuttingDownError(Exception):
 
 
 class LimitError(Exception):
-    """A new watch would pass one of the gateway's limits. Those that are open go on."""
+    """A new call or watch would pass one of the gateway's limits. Those that are open go on."""
 
     def __init__(self, setting: str, limit: int) -> None:
         super().__init__(f"This gateway is at its limit: {setting} is {limit}.")

@@ -14,7 +14,7 @@ from batchgate_server.batch.errors import BadReplyError, BatchError, RefusedErro
 from batchgate_server.clock import Clock, new_alarm, ring
 from batchgate_server.codec import MalformedJsonError
 from batchgate_server.watch.entries import Kind
-from batchgate_server.watch.errors import LimitError, ShuttingDownError
+from batchgate_server.watch.errors import BUG_MESSAGE, LimitError, ShuttingDownError
 from batchgate_server.watch.ledger import Findings, Ledger
 from batchgate_server.watch.sleepers import Sleepers
 
@@ -165,7 +165,7 @@ class Poller:
         if isinstance(cause, MalformedJsonError):
             return BadReplyError.of(cause)
         log.error("a poll hit a bug", watch=self.name, exc_info=cause)
-        return BatchError("BUG", "The gateway failed; its log has the cause.", maybe_applied=False)
+        return BatchError("BUG", BUG_MESSAGE, maybe_applied=False)
 
 
 def _discount(counter: Counter[T], keys: Iterable[T]) -> None:

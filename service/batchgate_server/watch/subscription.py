@@ -1,7 +1,8 @@
 """One caller's stream: a cursor into a poller's ledger, with no queue of its own."""
 
-from collections.abc import AsyncGenerator, Collection, Iterable, Iterator
+from collections.abc import Awaitable, Callable, Collection, Iterable, Iterator
 from functools import lru_cache
+from typing import NoReturn
 
 import msgspec
 
@@ -32,19 +33,19 @@ class Subscription:
         self._is_current = False  # A checkpoint went out, and no sample or failure since.
         self._told: Failure | None = None
 
-    async def messages(self) -> AsyncGenerator[bytes, None]:
-        poller, clock = self._poller, self._poller.clock
-        heartbeat_at, sleeper = clock.monotonic() + QUIET_SECONDS, poller.sleepers.add()
+    async def run(self, write: Callable[[bytes], Awaitable[None]]) -> NoReturn:
+        poller, ledger, now = self._poller, self._ledger, self._poller.clock.monotonic
+        heartbeat_at, sleeper = now() + QUIET_SECONDS, poller.sleepers.add()
         try:
             while True:
                 poller.check(self._first_poll)
                 quiet = True
-                for message in self._news(must_speak=clock.monotonic() >= heartbeat_at):
-                    heartbeat_at, quiet = clock.monotonic() + QUIET_SECONDS, False
-                    yield message
+                for message in self._news(must_speak=now() >= heartbeat_at):
+                    heartbeat_at, quiet = now() + QUIET_SECONDS, False
+                    await write(message)
                     poller.check(self._first_poll)
-                if quiet:
-                    await poller.sleepers.sleep(sleeper, heartbeat_at, any_poll=not self._is_current)
+                if quiet or (self._cursor == ledger.version and not poller.failure):
+                    await sleeper.sleep(heartbeat_at, any_poll=not self._is_current)
         finally:
             poller.sleepers.remove(sleeper)
 

@@ -2,9 +2,9 @@
 
 import random
 from contextlib import suppress
+from dataclasses import replace
 
 import msgspec
-from msgspec.structs import replace
 
 from batchgate.v1 import job_pb2, workflow_pb2
 from batchgate.v1.job_service_pb2 import GetJobRequest, UpdateJobRequest
@@ -50,6 +50,11 @@ def error_body(code: str, message: str, details: dict[str, str] | None = None) -
     for key, value in (details or {}).items():
         body.values.add(key=key, value=value)
     return body
+
+
+def _ends_the_submit(error: BatchError) -> bool:
+    is_about_tasks = isinstance(error, RefusedError) and error.status in (400, 409, 413)
+    return isinstance(error, NoTokenError) or (is_final(error) and not is_about_tasks)
 
 
 class Store:
@@ -103,6 +108,8 @@ class Store:
         except MalformedJsonError as malformed:
             return await self._after_failure(items, BadReplyError.of(malformed))
         except BatchError as error:
+            if _ends_the_submit(error):
+                raise
             return await self._after_failure(items, error)
         answers = {answer.task_id.lower(): answer for answer in response.results}
         created, refused = [], []
@@ -123,8 +130,6 @@ class Store:
             middle = len(items) // 2
             first, second = await self._send(items[:middle]), await self._send(items[middle:])
             return first[0] + second[0], first[1] + second[1]
-        if isinstance(error, NoTokenError) or (is_final(error) and status not in (400, 409, 413)):
-            raise error
         body = error_body(
             error.reason, str(error), error.details if isinstance(error, RefusedError) else None
         )

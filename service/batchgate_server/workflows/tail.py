@@ -3,11 +3,11 @@
 import asyncio
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
+from dataclasses import replace
 from typing import Any
 
 from aiohttp import ClientResponse
 from google.protobuf.duration_pb2 import Duration
-from msgspec.structs import replace
 
 from batchgate.v1 import task_pb2
 from batchgate.v1.file_pb2 import NodeFile
@@ -90,7 +90,9 @@ class Tail:
 
     def _response(self, **fields: Any) -> TailTaskFileResponse:
         return TailTaskFileResponse(
-            offset=self._offset, heartbeat_interval=Duration(seconds=HEARTBEAT_SECONDS), **fields
+            offset=self._offset if self._last_bytes is None else None,
+            heartbeat_interval=Duration(seconds=HEARTBEAT_SECONDS),
+            **fields,
         )
 
     async def _steps(self, interval: float) -> Responses:
@@ -135,11 +137,10 @@ class Tail:
         """The task is from before the file is looked at, so a completed one's file is whole."""
         has_files = task.state in _HAS_FILES and task.execution_info.HasField("start_time")
         size = await self._size(task, is_last=is_last) if has_files else None
-        if size is not None and await self._place(task, size):
-            yield self._response(restarted=True)
-        elif size and self._last_bytes == 0:
-            yield self._response()  # Its offset is where to resume.
-        self._last_bytes = None
+        restarted = size is not None and await self._place(task, size)
+        if restarted or self._last_bytes is not None:
+            self._last_bytes = None
+            yield self._response(restarted=restarted)  # Its offset is where to resume.
         if size and size > self._offset:
             self._download.offset, self._download.length = self._offset, size - self._offset
             try:

@@ -246,7 +246,7 @@ class TailTaskFileResponse(_message.Message):
     data: _builtins.bytes
     """The next piece, of at most 256 KiB. It may end inside a line or a character."""
     offset: _builtins.int
-    """Where this piece starts in the file."""
+    """Where this piece starts in the file. With `last_bytes`, it is unset until the file has been looked for."""
     restarted: _builtins.bool
     """The task ran again, or the file shrank: what came before belongs to an earlier file."""
     @_builtins.property
@@ -265,17 +265,19 @@ class TailTaskFileResponse(_message.Message):
         self,
         *,
         data: _builtins.bytes = ...,
-        offset: _builtins.int = ...,
+        offset: _builtins.int | None = ...,
         restarted: _builtins.bool = ...,
         task: _sample_pb2.TaskSample | None = ...,
         poll_failure: _sample_pb2.PollFailure | None = ...,
         heartbeat_interval: _duration_pb2.Duration | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["heartbeat_interval", b"heartbeat_interval", "poll_failure", b"poll_failure", "task", b"task"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_offset", b"_offset", "heartbeat_interval", b"heartbeat_interval", "offset", b"offset", "poll_failure", b"poll_failure", "task", b"task"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["data", b"data", "heartbeat_interval", b"heartbeat_interval", "offset", b"offset", "poll_failure", b"poll_failure", "restarted", b"restarted", "task", b"task"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_offset", b"_offset", "data", b"data", "heartbeat_interval", b"heartbeat_interval", "offset", b"offset", "poll_failure", b"poll_failure", "restarted", b"restarted", "task", b"task"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__offset: _TypeAlias = _typing.Literal["offset"]  # noqa: Y015
+    _WhichOneofArgType__offset: _TypeAlias = _typing.Literal["_offset", b"_offset"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__offset) -> _WhichOneofReturnType__offset | None: ...
 
 Global___TailTaskFileResponse: _TypeAlias = TailTaskFileResponse  # noqa: Y015
 

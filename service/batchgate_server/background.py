@@ -1,4 +1,4 @@
-"""Background work for an async generator, which cannot yield inside a TaskGroup."""
+"""Background work for code that yields, which it cannot do inside a TaskGroup."""
 
 import asyncio
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterable
