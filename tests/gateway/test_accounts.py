@@ -59,6 +59,9 @@ def test_flags_beat_the_environment_which_beats_the_file(config, monkeypatch):
     [
         ("min_poll_interval", "min_pol_interval", "'min_pol_interval' is not a setting"),
         ("= 2", "= 0", "min_poll_interval should be greater than 0"),
+        ("= 2", "= true", "min_poll_interval must be a number"),
+        ("= 2", "= 2\nmax_calls = true", "max_calls must be a number"),
+        ("key_env", "max_requests_per_second = true\nkey_env", "max_requests_per_second must be a number"),
         ("= 2", "= ", "line 2"),
         ('"west"', '"north"', "default_account must be one of west, east, gov"),
         ("key_file", "keyfile", "accounts.west.keyfile is not a setting"),

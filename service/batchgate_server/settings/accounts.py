@@ -7,7 +7,16 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, SecretStr, ValidationError, model_validator
 
-from batchgate_server.settings.values import Endpoint, File, SettingsError, first_problem, read_text, unquote
+from batchgate_server.settings.values import (
+    Count,
+    Endpoint,
+    File,
+    Number,
+    SettingsError,
+    first_problem,
+    read_text,
+    unquote,
+)
 
 DEFAULT_ALIAS = "default"
 ACCOUNT_VARIABLES = {
@@ -67,8 +76,8 @@ class AccountSettings(BaseModel):
     client_id: str | None = None
     scope: Scope | None = None
     ca_file: File | None = None
-    max_requests_in_flight: int = Field(default=64, ge=1)
-    max_requests_per_second: float | None = Field(default=None, gt=0, allow_inf_nan=False)
+    max_requests_in_flight: Count = Field(default=64, ge=1)
+    max_requests_per_second: Number | None = Field(default=None, gt=0, allow_inf_nan=False)
 
     def read_key(self) -> bytes:
         if self.key:

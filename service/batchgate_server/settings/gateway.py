@@ -6,7 +6,7 @@ from pydantic import Field
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from batchgate_server.settings.accounts import AccountSettings, EntraKind, Scope
-from batchgate_server.settings.values import Address, ApiVersion, File, Listen, Names
+from batchgate_server.settings.values import Address, ApiVersion, Count, File, Listen, Names, Number
 
 
 class Settings(BaseSettings):
@@ -19,20 +19,20 @@ class Settings(BaseSettings):
     client_ca_file: File | None = None
     insecure: bool = False
     api_version: ApiVersion = "2025-06-01"
-    min_poll_interval: float = Field(default=1.0, gt=0, le=600)
-    full_list_interval: float = Field(default=600.0, gt=0, allow_inf_nan=False)
-    default_deadline: float = Field(default=120.0, gt=0, allow_inf_nan=False)
-    max_connection_age: float = Field(default=1800.0, gt=0, le=2_000_000)
-    max_request_bytes: int = Field(default=4 * 2**20, ge=1024, lt=2**31)
-    max_reply_bytes: int = Field(default=64 * 2**20, ge=1024)
-    max_calls: int = Field(default=10_000, ge=1)
-    max_calls_per_caller: int = Field(default=2_000, ge=1)
-    max_streams_per_caller: int = Field(default=10_000, ge=1)
-    max_streams: int = Field(default=20_000, ge=1)
-    max_watched_collections: int = Field(default=2_000, ge=1)
-    max_watched_tasks: int = Field(default=2_000_000, ge=1)
+    min_poll_interval: Number = Field(default=1.0, gt=0, le=600)
+    full_list_interval: Number = Field(default=600.0, gt=0, allow_inf_nan=False)
+    default_deadline: Number = Field(default=120.0, gt=0, allow_inf_nan=False)
+    max_connection_age: Number = Field(default=1800.0, gt=0, le=2_000_000)
+    max_request_bytes: Count = Field(default=4 * 2**20, ge=1024, lt=2**31)
+    max_reply_bytes: Count = Field(default=64 * 2**20, ge=1024)
+    max_calls: Count = Field(default=10_000, ge=1)
+    max_calls_per_caller: Count = Field(default=2_000, ge=1)
+    max_streams_per_caller: Count = Field(default=10_000, ge=1)
+    max_streams: Count = Field(default=20_000, ge=1)
+    max_watched_collections: Count = Field(default=2_000, ge=1)
+    max_watched_tasks: Count = Field(default=2_000_000, ge=1)
     export: bool = False
-    export_interval: float = Field(default=15.0, gt=0, le=600)
+    export_interval: Number = Field(default=15.0, gt=0, le=600)
     export_jobs: Names = ()
     default_account: str | None = None
 
@@ -40,8 +40,8 @@ class Settings(BaseSettings):
     credential: EntraKind | None = None
     scope: Scope | None = None
     ca_file: File | None = None
-    max_requests_in_flight: int | None = Field(default=None, ge=1)
-    max_requests_per_second: float | None = Field(default=None, gt=0, allow_inf_nan=False)
+    max_requests_in_flight: Count | None = Field(default=None, ge=1)
+    max_requests_per_second: Number | None = Field(default=None, gt=0, allow_inf_nan=False)
 
     def for_environment_account(self) -> dict[str, Any]:
         return self.model_dump(include=set(AccountSettings.model_fields), exclude_none=True)

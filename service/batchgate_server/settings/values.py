@@ -98,6 +98,14 @@ def _file(path: Path, info: ValidationInfo) -> Path:
     return path
 
 
+def _not_a_switch(value: object) -> object:
+    if isinstance(value, bool):
+        raise ValueError("must be a number, not true or false")
+    return value
+
+
+Count = Annotated[int, BeforeValidator(_not_a_switch)]
+Number = Annotated[float, BeforeValidator(_not_a_switch)]
 Listen = Annotated[Address, NoDecode, PlainValidator(Address.parse)]
 Endpoint = Annotated[str, AfterValidator(_endpoint)]
 ApiVersion = Annotated[str, BeforeValidator(str), AfterValidator(_api_version)]
