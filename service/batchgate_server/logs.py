@@ -12,8 +12,8 @@ _json = msgspec.json.Encoder(enc_hook=repr)
 
 
 def _complete(logger: WrappedLogger, level: str, event: EventDict) -> EventDict:
-    """One step in place of three of structlog's, since every call pays for it."""
-    event["level"] = "error" if level == "exception" else level
+    """The level, the time and any traceback in one step, since every call pays for it."""
+    structlog.processors.add_log_level(logger, level, event)
     event["timestamp"] = Instant.now().format_iso(unit="microsecond")
     # Plain tracebacks: local variables hold secrets.
     return structlog.processors.format_exc_info(logger, level, event) if "exc_info" in event else event

@@ -88,9 +88,8 @@ class Account:
             try:
                 await self._budget.acquire(deadline, is_poll=is_poll)
             except ThrottledError as error:
-                raise (
-                    refusals.pop() if refusals else error
-                ) from None  # Batch's own word, where there is one.
+                # Batch's own word, where there is one.
+                raise (refusals.pop() if refusals else error) from None
             try:
                 return await self._attempt(request, read, deadline)
             except BatchError as error:
