@@ -75,6 +75,11 @@ class TaskSource:
         self._is_admitted = False
         self.job: CloudJob | None = None  # As it was just before the tasks of the last good poll were read.
 
+    @property
+    def maybe_missed(self) -> str:
+        """A filter for every change that the last good poll may have missed."""
+        return _changed_since(self._progress.changes_until - OVERLAP if self._progress else 0)
+
     async def poll(self, held: Ledger, wanted: Set[str] | None) -> Findings:
         job = await self._reader.get(GetJobRequest(job_id=self._job_id, read_mask=_JOB_MASK), CloudJob)
         now = self._reader.batch_time
@@ -114,12 +119,11 @@ class TaskSource:
         return _Progress(began, gap if is_known else 0, now, now, missing_from)
 
     async def _list_changes(self, survey: Survey, progress: _Progress, now: float) -> _Progress:
-        since, missing_from = max(0, min(progress.changes_until, now) - OVERLAP), progress.stats_missing_from
+        since, missing_from = min(progress.changes_until, now) - OVERLAP, progress.stats_missing_from
         if missing_from and now >= progress.stats_read_at + STATS_INTERVAL:
             since, missing_from = min(since, missing_from), None
             progress = replace(progress, stats_read_at=now)
-        time = Instant.from_timestamp(int(since)).format_iso()
-        changes = f"stateTransitionTime ge DateTime'{time}' or state eq 'running' or state eq 'preparing'"
+        changes = f"{_changed_since(since)} or state eq 'running' or state eq 'preparing'"
         newly_missing_from = await self._list(survey, changes, now, set())
 
         size = len(survey)
@@ -146,6 +150,10 @@ class TaskSource:
         request = GetJobTaskCountsRequest(job_id=self._job_id)
         counts = (await self._reader.get(request, GetJobTaskCountsResponse)).task_counts
         return counts.active + counts.running + counts.completed
+
+
+def _changed_since(time: float) -> str:
+    return f"stateTransitionTime ge DateTime'{Instant.from_timestamp(max(0, int(time))).format_iso()}'"
 
 
 def _see(survey: Survey, sample: TaskSample) -> str:

@@ -20,9 +20,9 @@ from batchgate_server.workflows.dependencies import Diagnosis, Queue
 from batchgate_server.workflows.errors import GoneError
 from batchgate_server.workflows.failures import Failed
 from batchgate_server.workflows.polls import Follower
-from batchgate_server.workflows.tally import Stage, Tally
+from batchgate_server.workflows.tally import Stage, Tally, stage_of
 
-_ID = FieldMask(paths=["id"])
+_STAGE = FieldMask(paths=["state", "execution_info"])
 
 
 class JobWait:
@@ -62,7 +62,7 @@ class JobWait:
                     tally.catch_up(poller.ledger)
                     self._tally = tally
                     try:
-                        await self._judge(queue, sees_all=not keys)
+                        await self._judge(queue, poller.source.maybe_missed, sees_all=not keys)
                         follower.note(None)
                     except (BatchError, MalformedJsonError) as error:
                         follower.note(error)
@@ -94,7 +94,7 @@ class JobWait:
             raise GoneError("JOB_REPLACED", f"Job {job.id} was deleted, and another has taken its id.")
         self._job = job
 
-    async def _judge(self, queue: Queue, *, sees_all: bool) -> None:
+    async def _judge(self, queue: Queue, maybe_missed: str, *, sees_all: bool) -> None:
         tally, ended = self._tally, self._job.state == job_pb2.JOB_STATE_COMPLETED
         present = tally.counts.total()
         counts = TaskTally(
@@ -112,7 +112,7 @@ class JobWait:
         if counts.running or not (ended or is_all_there):
             return
         left = set(tally.keys_at(Stage.ACTIVE))
-        if not (ended or left <= self._diagnosis.blocked) or not await self._nothing_else_is_unfinished(left):
+        if not (ended or left <= self._diagnosis.blocked) or not await self._is_confirmed(left, maybe_missed):
             return
         if left or counts.missing:
             self.outcome = workflow_pb2.WAIT_OUTCOME_BLOCKED
@@ -121,9 +121,14 @@ class JobWait:
                 workflow_pb2.WAIT_OUTCOME_FAILED if counts.failed else workflow_pb2.WAIT_OUTCOME_SUCCEEDED
             )
 
-    async def _nothing_else_is_unfinished(self, left: set[str]) -> bool:
-        """A poll is not one instant, and may have missed an arrival. A named task was seen to complete."""
+    async def _is_confirmed(self, left: set[str], maybe_missed: str) -> bool:
+        """Whether a second list agrees with the poll, behind which a task can arrive, and even end.
+
+        A named task needs none: it was seen to complete.
+        """
         if self._named:
             return True
-        request = ListTasksRequest(job_id=self._target.job_id, filter="state ne 'completed'", read_mask=_ID)
-        return {task.id.lower() async for task in self._reader.each(request, TaskSample)} == left
+        unsettled = f"state ne 'completed' or {maybe_missed}"
+        request = ListTasksRequest(job_id=self._target.job_id, filter=unsettled, read_mask=_STAGE)
+        stages = {task.id.lower(): stage_of(task) async for task in self._reader.each(request, TaskSample)}
+        return left <= stages.keys() and stages.items() <= self._tally.stages.items()
