@@ -17,7 +17,11 @@ import (
 const routeHeader = "x-batchgate-route"
 
 // caller gives each call its account, token and route, and turns each failure into an *Error.
-type caller struct{ account, token string }
+// It wraps the connection, so that no interceptor meets a stream that is not yet open.
+type caller struct {
+	conn           *grpc.ClientConn
+	account, token string
+}
 
 // accountRequest is any request of the contract.
 type accountRequest interface {
@@ -25,16 +29,12 @@ type accountRequest interface {
 	GetAccount() string
 }
 
-func (c caller) unary(
-	ctx context.Context, method string, request, reply any,
-	conn *grpc.ClientConn, invoke grpc.UnaryInvoker, options ...grpc.CallOption,
-) error {
-	return translate(ctx, invoke(c.signed(ctx), method, c.addressed(request), reply, conn, options...))
+func (c caller) Invoke(ctx context.Context, method string, request, reply any, options ...grpc.CallOption) error {
+	return translate(ctx, c.conn.Invoke(c.signed(ctx), method, c.addressed(request), reply, options...))
 }
 
-func (c caller) stream(
-	ctx context.Context, desc *grpc.StreamDesc, conn *grpc.ClientConn,
-	method string, start grpc.Streamer, options ...grpc.CallOption,
+func (c caller) NewStream(
+	ctx context.Context, desc *grpc.StreamDesc, method string, options ...grpc.CallOption,
 ) (grpc.ClientStream, error) {
 	s := &routedStream{ctx: ctx, caller: c}
 	s.open = func(route string) (err error) {
@@ -42,7 +42,7 @@ func (c caller) stream(
 		if route != "" {
 			routed = withHeader(routed, routeHeader, route)
 		}
-		s.ClientStream, err = start(routed, desc, conn, method, options...)
+		s.ClientStream, err = c.conn.NewStream(routed, desc, method, options...)
 		return translate(ctx, err)
 	}
 	if desc.ClientStreams { // A submit uses no poller, so any replica will do.

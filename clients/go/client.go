@@ -69,8 +69,8 @@ func Connect(address string, options Options) (*Client, error) {
 	if !validTarget.MatchString(address) {
 		return nil, fmt.Errorf("the address must be HOST:PORT, such as 127.0.0.1:50051, not %q", address)
 	}
-	caller := caller{account: options.Account, token: strings.TrimSpace(options.Token)}
-	if !validToken.MatchString(caller.token) {
+	token := strings.TrimSpace(options.Token)
+	if !validToken.MatchString(token) {
 		return nil, errors.New("the token must be one word of printable ASCII")
 	}
 	transport, err := options.transport()
@@ -84,8 +84,6 @@ func Connect(address string, options Options) (*Client, error) {
 		grpc.WithKeepaliveParams(keepalive.ClientParameters{Time: time.Minute, Timeout: 20 * time.Second}),
 		grpc.WithConnectParams(grpc.ConnectParams{Backoff: redial, MinConnectTimeout: 20 * time.Second}),
 		grpc.WithDisableRetry(), // A retry policy from DNS could repeat a write.
-		grpc.WithChainUnaryInterceptor(caller.unary),
-		grpc.WithChainStreamInterceptor(caller.stream),
 	}
 	if transport.Info().SecurityProtocol != "tls" {
 		dial = append(dial, grpc.WithNoProxy()) // A proxy would see the token.
@@ -94,17 +92,18 @@ func Connect(address string, options Options) (*Client, error) {
 	if err != nil {
 		return nil, err
 	}
+	calls := caller{conn: conn, account: options.Account, token: token}
 	closed := make(chan struct{})
 	return &Client{
-		Accounts:     pb.NewAccountServiceClient(conn),
-		Files:        pb.NewFileServiceClient(conn),
-		Jobs:         pb.NewJobServiceClient(conn),
-		JobSchedules: pb.NewJobScheduleServiceClient(conn),
-		Nodes:        pb.NewNodeServiceClient(conn),
-		Pools:        pb.NewPoolServiceClient(conn),
-		Statistics:   pb.NewStatisticsServiceClient(conn),
-		Tasks:        pb.NewTaskServiceClient(conn),
-		Workflows:    pb.NewWorkflowServiceClient(conn),
+		Accounts:     pb.NewAccountServiceClient(calls),
+		Files:        pb.NewFileServiceClient(calls),
+		Jobs:         pb.NewJobServiceClient(calls),
+		JobSchedules: pb.NewJobScheduleServiceClient(calls),
+		Nodes:        pb.NewNodeServiceClient(calls),
+		Pools:        pb.NewPoolServiceClient(calls),
+		Statistics:   pb.NewStatisticsServiceClient(calls),
+		Tasks:        pb.NewTaskServiceClient(calls),
+		Workflows:    pb.NewWorkflowServiceClient(calls),
 		closed:       closed,
 		close: sync.OnceValue(func() error {
 			close(closed)

@@ -55,6 +55,27 @@ func TestStreamsCarryTheirRouteAndToken(t *testing.T) {
 	})
 }
 
+func TestAnInterceptorOfYourOwnGetsAnOpenStream(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var route []string
+		trace := grpc.WithStreamInterceptor(func(
+			ctx context.Context, desc *grpc.StreamDesc, conn *grpc.ClientConn,
+			method string, start grpc.Streamer, options ...grpc.CallOption,
+		) (grpc.ClientStream, error) {
+			stream, err := start(ctx, desc, conn, method, options...)
+			if err == nil {
+				headers, _ := metadata.FromOutgoingContext(stream.Context())
+				route = headers.Get("x-batchgate-route")
+			}
+			return stream, err
+		})
+		client, _ := serve(t, batchgate.Options{DialOptions: []grpc.DialOption{trace}}, hang)
+		_, err := client.Statistics.WatchTaskStatistics(t.Context(), &pb.WatchTaskStatisticsRequest{JobId: "j"})
+		equal(t, err, nil)
+		equal(t, route, []string{"/j"})
+	})
+}
+
 func TestATwoWayStreamNamesTheAccountAndEndsWithEOF(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var got pb.SubmitTasksRequest
