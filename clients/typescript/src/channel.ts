@@ -93,18 +93,20 @@ export class Channel {
     options: CallOptions = {},
   ) {
     const call = linked(this.closed, options.signal);
+    let responses: AsyncIterable<unknown> | undefined;
     try {
       const twoWay = Symbol.asyncIterator in input;
       const first = this.#addressed(twoWay ? {} : input);
       const signed = this.#signed(options, call);
       // A submit uses no poller, so any replica will do.
       if (!twoWay && !signed.headers.get(ROUTE)) signed.headers.set(ROUTE, routeOf(first));
-      for await (const response of method(twoWay ? this.#eachAddressed(input, call) : first, signed))
-        yield response;
+      responses = method(twoWay ? this.#eachAddressed(input, call) : first, signed);
+      for await (const response of responses) yield response;
     } catch (error) {
       throw failure(error, call);
     } finally {
       call.abort();
+      if (responses) await drain(responses);
     }
   }
 
@@ -127,7 +129,17 @@ export class Channel {
     // Connect tells the gateway of an internal error, not a cancellation, if an abort has a custom reason.
     const plain = new AbortController();
     call.signal.addEventListener("abort", () => plain.abort());
-    return { ...options, headers, signal: plain.signal };
+    const timeoutMs = options.timeoutMs && Math.ceil(options.timeoutMs); // gRPC's header takes no fraction.
+    return { ...options, headers, timeoutMs, signal: plain.signal };
+  }
+}
+
+/** Connect stops the timer of an aborted call's deadline only when a read fails. */
+async function drain(responses: AsyncIterable<unknown>): Promise<void> {
+  try {
+    for await (const _ of responses);
+  } catch {
+    // That read fails with the abort itself.
   }
 }
 

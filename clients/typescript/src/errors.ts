@@ -42,7 +42,7 @@ export class BatchgateError extends Error {
   readonly retryAfterMs: number | undefined;
 
   constructor(cause: ConnectError) {
-    super(cause.rawMessage, { cause });
+    super(messageOf(cause), { cause });
     const [info] = cause.findDetails(ErrorInfoSchema);
     const delay = cause.findDetails(RetryInfoSchema)[0]?.retryDelay;
     this.status = statusOf(cause);
@@ -53,6 +53,11 @@ export class BatchgateError extends Error {
     this.safeToRepeat = this.metadata.applied === "no";
     this.retryAfterMs = delay && durationMs(delay);
   }
+}
+
+/** When each address of a name such as localhost fails, Node's error has no message of its own. */
+function messageOf({ cause, rawMessage }: ConnectError): string {
+  return cause instanceof AggregateError ? cause.errors.map((each) => each.message).join("; ") : rawMessage;
 }
 
 /** Connect gives a broken connection codes, such as ABORTED, that mean something else from the gateway. */

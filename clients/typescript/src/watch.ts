@@ -84,7 +84,7 @@ export async function* watch<Sample extends { id: string }>(
   closed: AbortSignal,
   { account, pollIntervalMs, signal, onTrouble = warn }: WatchOptions,
 ): Watch<Sample> {
-  const pollInterval = pollIntervalMs === undefined ? undefined : durationFromMs(pollIntervalMs);
+  const pollInterval = pollIntervalMs === undefined ? undefined : durationFromMs(Math.round(pollIntervalMs));
   const set = new SampleSet<Sample>();
   const resume = (signal: AbortSignal) =>
     start({ account, pollInterval, resumeToken: set.token }, { signal });

@@ -3,7 +3,7 @@ import { getEventListeners, once } from "node:events";
 import { type AddressInfo, createServer } from "node:net";
 import { test } from "node:test";
 import { Code, ConnectError, type HandlerContext } from "@connectrpc/connect";
-import { connect, paginate } from "batchgate";
+import { BatchgateError, connect, paginate } from "batchgate";
 import { PoolService } from "batchgate/v1/pool_service_pb";
 import { StatisticsService } from "batchgate/v1/statistics_service_pb";
 import { WorkflowService } from "batchgate/v1/workflow_service_pb";
@@ -103,6 +103,12 @@ test("a write whose connection is reset is sent once, and is not safe to repeat"
   assert.equal(writes, 1);
 });
 
+test("a host that fails at each of its addresses names each failure", () => {
+  const refusals = new AggregateError([new Error("refused on IPv6"), new Error("refused on IPv4")]);
+  const { message } = new BatchgateError(ConnectError.from(refusals, Code.Unavailable));
+  assert.equal(message, "refused on IPv6; refused on IPv4");
+});
+
 test("a request that cannot be encoded is not taken for an outage", async (t) => {
   const { client } = await serve(t, () => {});
   await assert.rejects(client.pools.listPools({ pageSize: 1.5 }), {
@@ -132,6 +138,39 @@ test("a two-way call addresses each request, and ends with the error of their so
   assert.equal((await responses.next()).value.results[0].taskId, "prod");
   heard.dispatchEvent(new Event("answer"));
   await assert.rejects(responses.next(), (error) => error === mine);
+});
+
+test("leaving a stream stops its deadline's timer, which would keep the process alive", async (t) => {
+  const timeoutMs = 30_000;
+  const { client } = await serve(t, (router) =>
+    router.rpc(StatisticsService.method.watchPoolStatistics, async function* (_, { signal }) {
+      yield* [{}, {}, {}];
+      await once(signal, "abort");
+    }),
+  );
+  const started = t.mock.method(globalThis, "setTimeout").mock;
+  const stopped = t.mock.method(globalThis, "clearTimeout").mock;
+  for await (const _ of client.statistics.watchPoolStatistics({}, { timeoutMs })) break;
+  const timer = started.calls.find((call) => call.arguments[1] === timeoutMs) ?? assert.fail("no timer");
+  assert.ok(stopped.calls.some((call) => call.arguments[0] === timer.result));
+});
+
+test("a time limit and a poll interval may have a fraction", async (t) => {
+  const seen: unknown[] = [];
+  const { client } = await serve(t, (router) =>
+    router
+      .rpc(PoolService.method.listPools, (_, { requestHeader }) => {
+        seen.push(requestHeader.get("grpc-timeout"));
+        return {};
+      })
+      .rpc(StatisticsService.method.watchPoolStatistics, async function* ({ pollInterval }) {
+        seen.push(pollInterval?.nanos);
+        yield { checkpoint: {} };
+      }),
+  );
+  await client.pools.listPools({}, { timeoutMs: 100_000 / 3 });
+  for await (const _ of client.watchPools({ pollIntervalMs: 1000 / 3 })) break;
+  assert.deepEqual(seen, ["33334m", 333_000_000]);
 });
 
 test("a TLS handshake that gets no answer is given up", async (t) => {
