@@ -18,13 +18,9 @@ function onTrouble({ since, reason, message }: Trouble): void {
   console.error(`stale since ${timestampDate(since).toISOString()}: ${reason} ${JSON.stringify(message)}`);
 }
 
-async function print<Sample extends { id: string }>(
-  kind: string,
-  watch: Watch<Sample>,
-  describe: (sample: Sample) => string,
-) {
-  for await (const { updated, removedIds } of watch) {
-    for (const sample of updated) console.log(`${kind} ${sample.id}: ${describe(sample)}`);
+async function print<Sample>(kind: string, watch: Watch<Sample>, describe: (sample: Sample) => string) {
+  for await (const { samples, updatedIds, removedIds } of watch) {
+    for (const id of updatedIds) console.log(`${kind} ${id}: ${describe(samples.get(id)!)}`);
     for (const id of removedIds) console.log(`${kind} ${id}: deleted`);
   }
 }

@@ -28,11 +28,12 @@ export interface Snapshot<Sample> {
   /** By id. Snapshots share the samples, so do not edit one. */
   readonly samples: ReadonlyMap<string, Sample>;
   /** New or different since the previous snapshot. */
-  readonly updated: readonly Sample[];
+  readonly updatedIds: readonly string[];
   readonly removedIds: readonly string[];
   /** When that poll began, by the gateway's clock. */
   readonly readTime: Timestamp;
-  /** Set when the last set comes again because fresh figures have stopped. */
+  /** True when the last set comes again because fresh figures have stopped. `trouble` says why. */
+  readonly stale: boolean;
   readonly trouble?: Trouble;
 }
 
@@ -102,7 +103,7 @@ export async function* watch<Sample extends { id: string }>(
       } else if (event.reason !== trouble?.reason || event.connected !== trouble.connected) {
         trouble = { ...event, since: (trouble ?? event).since };
         await onTrouble(trouble);
-        if (latest) yield { ...latest, updated: [], removedIds: [], trouble };
+        if (latest) yield { ...latest, updatedIds: [], removedIds: [], stale: true, trouble };
       }
     }
   } catch (error) {
@@ -152,9 +153,10 @@ class SampleSet<Sample extends { id: string }> {
     if (changed.length) this.#whole = new Map(this.#arriving);
     return {
       samples: this.#whole,
-      updated: changed.flatMap((id) => this.#whole.get(id) ?? []),
+      updatedIds: changed.filter((id) => this.#whole.has(id)),
       removedIds: changed.filter((id) => !this.#whole.has(id)),
       readTime,
+      stale: false,
     };
   }
 }

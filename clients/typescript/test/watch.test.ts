@@ -48,10 +48,9 @@ async function scripted(t: TestContext, scripts: Step[][], options: WatchOptions
   const next = async () => (await watch.next()).value ?? assert.fail("the watch ended");
   /** The next snapshot, as its ids, updated ids, removed ids and trouble. */
   async function brief() {
-    const { samples, updated, removedIds, trouble } = await next();
-    return [[...samples.keys()], updated.map(({ id }) => id), removedIds, trouble?.reason].map(
-      (part) => `${part ?? ""}`,
-    );
+    const { samples, updatedIds, removedIds, stale, trouble } = await next();
+    assert.equal(stale, trouble !== undefined);
+    return [[...samples.keys()], updatedIds, removedIds, trouble?.reason].map((part) => `${part ?? ""}`);
   }
   return { client, watch, next, brief, reset, tokens, troubles, waits, resets };
 }
