@@ -17,6 +17,10 @@ import { serve } from "./gateway.js";
 type Step = MessageInitShape<typeof WatchTaskStatisticsResponseSchema> | ConnectError;
 
 const DOWN = new ConnectError("down", Code.Unavailable);
+const throttled = (seconds: bigint) =>
+  new ConnectError("wait", Code.ResourceExhausted, {}, [
+    { desc: RetryInfoSchema, value: { retryDelay: { seconds } } },
+  ]);
 const tasks = (...ids: string[]) => ids.map((id) => ({ id }));
 const whole = (resumeToken: string, ...ids: string[]) => ({
   resync: true,
@@ -135,11 +139,8 @@ test("each kind of trouble is told once, dated from the start of the outage", as
 
 test("backoff doubles to its cap, starts over at a checkpoint, and adds the wait asked for", async (t) => {
   t.mock.method(Math, "random", () => 1);
-  const throttled = new ConnectError("wait", Code.ResourceExhausted, {}, [
-    { desc: RetryInfoSchema, value: { retryDelay: { seconds: 60n } } },
-  ]);
   const outage = Array.from({ length: 8 }, () => [DOWN]);
-  const { next, waits } = await scripted(t, [...outage, [whole("one"), throttled], [whole("two")]]);
+  const { next, waits } = await scripted(t, [...outage, [whole("one"), throttled(60n)], [whole("two")]]);
   for (let count = 0; count < 3; count++) await next();
   assert.deepEqual(waits, [250, 500, 1000, 2000, 4000, 8000, 15_000, 15_000, 60_250]);
 });
@@ -171,8 +172,8 @@ test("an abort cancels the call and throws its reason", async (t) => {
 });
 
 test("closing the client ends a watch that is backing off, and refuses later calls", async (t) => {
-  const { client, next, tokens } = await scripted(t, [[whole("one"), DOWN]]);
-  t.mock.restoreAll();
+  const { client, next, tokens } = await scripted(t, [[whole("one"), throttled(3600n)]]);
+  t.mock.restoreAll(); // The wait is real, so only closing can end it in time.
   await next();
   await next();
   const pending = next();
