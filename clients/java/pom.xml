@@ -59,6 +59,9 @@
         <version>3.10.3</version>
         <configuration>
           <protocVersion>${protobuf.version}</protocVersion>
+          <!-- Or the stub of a renamed message would stay in the jar. -->
+          <incrementalCompilation>false</incrementalCompilation>
+          <cleanOutputDirectories>true</cleanOutputDirectories>
           <sourceDirectories>
             <sourceDirectory>${project.basedir}/../../protos</sourceDirectory>
           </sourceDirectories>

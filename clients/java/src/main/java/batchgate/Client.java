@@ -79,7 +79,7 @@ public final class Client implements AutoCloseable {
     return StatisticsServiceGrpc.newBlockingStub(channel);
   }
 
-  /** Lacks SubmitTasks, a two-way stream: for that, make an asynchronous stub on {@link #channel}. */
+  /** Lacks SubmitTasks, a two-way stream: for that, make another kind of stub on {@link #channel}. */
   public WorkflowServiceGrpc.WorkflowServiceBlockingStub workflows() {
     return WorkflowServiceGrpc.newBlockingStub(channel);
   }
