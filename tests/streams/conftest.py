@@ -1,9 +1,9 @@
 import pytest
 
 from batchgate_server.watch import entries
-from tests.streams.proxy import proxy_to
 from tests.streams.rig import Rig
 from tests.support.clock import ManualClock
+from tests.support.proxy import proxy_to
 
 
 @pytest.fixture

@@ -7,9 +7,9 @@ import grpc
 import pytest
 from grpc import StatusCode
 
-from tests.streams.proxy import REFUSAL
 from tests.support.api import Api
 from tests.support.clock import until
+from tests.support.proxy import REFUSAL
 from tests.support.watcher import Watcher
 from tests.support.workload import NODES_READY, job, pool, ready_job, task
 

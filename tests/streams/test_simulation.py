@@ -9,7 +9,7 @@ import pytest
 
 from tests.streams.guarantees import violations
 from tests.streams.history import TICK, Run, figures_of
-from tests.streams.proxy import REFUSAL
+from tests.support.proxy import REFUSAL
 from tests.support.workload import job, pool, ready_job, task
 
 SEEDS = int(os.environ.get("SIMULATION_SEEDS", "3"))

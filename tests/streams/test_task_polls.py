@@ -3,7 +3,7 @@
 import pytest
 
 from batchgate.v1.task_pb2 import TASK_STATE_COMPLETED
-from tests.streams.proxy import REFUSAL
+from tests.support.proxy import REFUSAL
 from tests.support.workload import ready_job, task
 
 TASKS = "/jobs/j/tasks"

@@ -7,6 +7,7 @@ from grpc import StatusCode
 from batchgate.v1.task_pb2 import TASK_STATE_ACTIVE, TASK_STATE_COMPLETED, TASK_STATE_RUNNING
 from tests.support.api import failure, serve
 from tests.support.clock import until
+from tests.support.proxy import proxy_to
 from tests.support.stub import plain, refusal
 from tests.support.workload import NODES_READY, ready_job, task
 
@@ -262,6 +263,35 @@ async def test_a_retry_between_the_poll_and_the_read_is_marked_once_and_in_place
     file.content, file.task["state"] = new + b" ends", "completed"
     await stream.end()
     assert files(stream) == [b"first run", new + b" ends"]
+
+
+@pytest.mark.parametrize("new", [b"short", b"a longer second run"])
+async def test_a_run_that_begins_at_the_last_look_is_not_joined_to_the_one_before(
+    stub, still_api, follow, new
+):
+    def reactivated(seen):
+        file.content, file.task["executionInfo"] = new, {"startTime": "2026-01-01T00:01:00Z", "exitCode": 0}
+        return file.size(seen)
+
+    file = OneFile(stub, b"first run")
+    file.task["state"], file.task["executionInfo"]["exitCode"] = "completed", 1
+    file.once["HEAD"] = reactivated
+    stream = follow(tail(still_api, offset=6))
+    failed = await stream.failure()
+    assert (failed.code, failed.reason) == (StatusCode.UNAVAILABLE, "FILE_CHANGED")
+    assert not any(message.data for message in stream.messages)
+
+
+@pytest.mark.usefixtures("running")
+async def test_a_task_that_a_shared_pollers_lists_lack_is_not_taken_for_deleted(emulator, clock, follow):
+    async with proxy_to(emulator) as proxy, serve(proxy, clock) as far:
+        proxy.hide("/jobs/j/tasks", "t", times=10_000)
+        await follow(far.WatchTaskStatistics(job_id="j")).says(lambda message: message.HasField("checkpoint"))
+        proxy.before = lambda seen: plain()(seen) if seen.method == "HEAD" else None
+        stream = follow(tail(far))
+        await stream.until(lambda: any(seen.method == "HEAD" for seen in proxy.requests))
+        emulator.advance(100)
+        assert (await stream.end()).task.state == TASK_STATE_COMPLETED
 
 
 async def test_a_file_that_vanishes_after_its_size_was_read_is_tried_again(stub, still_api, follow):

@@ -87,6 +87,13 @@ async def test_a_job_that_is_deleted_meanwhile_has_no_row(stub_api, clock):
     assert usage.read_time.seconds == int(clock.now())
 
 
+async def test_a_job_that_is_deleted_between_two_pages_adds_nothing(stub, stub_api):
+    page = {"value": [{"id": "t"}], "odata.nextLink": f"{stub.url}/jobs/j/tasks?$skiptoken=more"}
+    stub.answer_in_turn({"value": [{"id": "j"}]}, page, refusal(404, "JobNotFound"))
+    usage = await stub_api.GetUsage()
+    assert (list(usage.groups), usage.total.task_count, len(stub.requests)) == ([], 0, 3)
+
+
 @pytest.mark.usefixtures("moved_job")
 @pytest.mark.parametrize(
     ("fields", "code"),

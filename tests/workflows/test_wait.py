@@ -1,10 +1,8 @@
 import asyncio
 import os
-import re
 
 import pytest
 from grpc import StatusCode
-from whenever import Instant
 
 from batchgate.v1 import workflow_pb2
 from batchgate.v1.workflow_pb2 import WAIT_OUTCOME_FAILED, WAIT_OUTCOME_SUCCEEDED, TaskTally
@@ -60,67 +58,15 @@ async def test_failure_groups_are_capped_and_counted(api, emulator, follow):
     assert (len(result.failures), result.failure_group_count) == (20, 25)
 
 
-def batch_with(stub, listed, missed=()):
-    """A job whose counts say that nothing is left. Polls show `listed`; a confirming list also `missed`."""
-
-    def answer(seen):
-        if seen.path == "/jobs/j":
-            return {"id": "j", "state": "active", "creationTime": "2026-01-01T00:00:00Z"}
-        if seen.path == "/jobs/j/taskcounts":
-            return {"taskCounts": {"active": 0, "running": 0, "completed": len(listed)}}
-        if seen.path == "/jobs/j/tasks":
-            wanted = seen.query.get("$filter", "")
-            if "ne 'completed'" not in wanted:
-                return {"value": list(listed)}
-            tasks = {each["id"]: each for each in (*listed, *missed)}.values()
-            return {"value": [each for each in tasks if each["state"] != "completed" or fits(each, wanted)]}
-        return {"value": []}
-
-    def fits(task, wanted):
-        since = re.search("stateTransitionTime ge DateTime'(.*?)'", wanted)
-        return since and Instant.parse_iso(task["stateTransitionTime"]) >= Instant.parse_iso(since[1])
-
-    stub.answer = answer
-
-
-def completed(task_id, result="success", **run):
-    return {
-        "id": task_id,
-        "state": "completed",
-        "stateTransitionTime": Instant.now().round("microsecond").format_iso(),
-        "executionInfo": {"result": result, **run},
-    }
-
-
-@pytest.mark.parametrize("in_every_list", [True, False])
-async def test_a_running_task_in_a_list_outweighs_the_counts(stub, clock, follow, in_every_list):
-    late = {"id": "late", "state": "running"}
-    listed, missed = [completed("a"), *[late] * in_every_list], [late]
-    batch_with(stub, listed, missed)
-    async with serve(stub, clock) as api:
-        stream = follow(wait(api))
-        await stream.until(lambda: sum(seen.path == "/jobs/j" for seen in stub.requests) > 3)
-        listed[1:], missed[:] = [completed("late", "failure")], []
-        assert (await stream.end()).progress.total == TaskTally(succeeded=1, failed=1)
-
-
-@pytest.mark.parametrize(("task_id", "succeeded"), [("added", 2), ("reactivated", 1)])
-async def test_a_task_that_fails_just_behind_a_poll_is_not_left_out(stub, clock, follow, task_id, succeeded):
-    listed, late = [completed("a"), completed("reactivated")], completed(task_id, "failure")
-    batch_with(stub, listed, [late])
-    async with serve(stub, clock) as api:
-        stream = follow(wait(api))
-        await stream.until(lambda: sum(seen.path == "/jobs/j" for seen in stub.requests) > 3)
-        listed[succeeded:] = [late]
-        last = await stream.end()
-
-    assert last.result.outcome == WAIT_OUTCOME_FAILED
-    assert last.progress.total == TaskTally(succeeded=succeeded, failed=1)
+def completed(task_id, result, **run):
+    return {"id": task_id, "state": "completed", "executionInfo": {"result": result, **run}}
 
 
 async def test_a_task_is_judged_by_its_result_and_not_its_exit_code(stub, clock, follow):
     upload = completed("upload", "failure", exitCode=0, failureInfo={"code": "FileUploadAccessDenied"})
-    batch_with(stub, [upload, completed("fetch", "failure", failureInfo={"code": "BlobNotFound"})])
+    fetch = completed("fetch", "failure", failureInfo={"code": "BlobNotFound"})
+    answers = {"/jobs/j": {"id": "j", "state": "active"}, "/jobs/j/tasks": {"value": [upload, fetch]}}
+    stub.answer = lambda seen: answers.get(seen.path, {"value": []})
     async with serve(stub, clock) as api:
         result = (await follow(wait(api)).end()).result
 

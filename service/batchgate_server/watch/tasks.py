@@ -32,7 +32,7 @@ _READ_SINGLY = 8  # So few named tasks are not worth listing the job for.
 _TASKS_PER_SECOND = 1000  # Counts that keep differing cost no more than this in full lists.
 
 _MASK = mask_for(TaskSample, task_pb2.CloudTask)
-_JOB_MASK = FieldMask(paths=["creation_time", "state", "execution_info"])
+JOB_MASK = FieldMask(paths=["creation_time", "state", "execution_info"])
 
 
 @dataclass(frozen=True)
@@ -81,7 +81,7 @@ class TaskSource:
         return _changed_since(self._progress.changes_until - OVERLAP if self._progress else 0)
 
     async def poll(self, held: Ledger, wanted: Set[str] | None) -> Findings:
-        job = await self._reader.get(GetJobRequest(job_id=self._job_id, read_mask=_JOB_MASK), CloudJob)
+        job = await self._reader.get(GetJobRequest(job_id=self._job_id, read_mask=JOB_MASK), CloudJob)
         now = self._reader.batch_time
         afresh = not self.job or self.job.creation_time != job.creation_time
         survey, progress = Survey(TASKS, held, afresh=afresh), None if afresh else self._progress

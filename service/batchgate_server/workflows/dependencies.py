@@ -49,19 +49,21 @@ class Queue:
 
     async def diagnose(self) -> Diagnosis:
         tally = self._tally
-        if self._last[0] != tally.revision:
+        if self._last[0] != tally.revision or tally.newly_queued:
             await self._read_needs()
             self._last = tally.revision, await self._diagnose()
         return self._last[1]
 
     async def _read_needs(self) -> None:
+        """A task that a list skips stays newly queued."""
         keys = self._tally.newly_queued
         for key in keys:
             self._needs.pop(key, None)
         async for task in self._read(keys):
-            if task.id.lower() in keys and (task.HasField("depends_on") or task.required_slots > 1):
-                self._needs[task.id.lower()] = task
-        keys.clear()
+            if (key := task.id.lower()) in keys:
+                del keys[key]
+                if task.HasField("depends_on") or task.required_slots > 1:
+                    self._needs[key] = task
 
     async def _read(self, created: Mapping[str, int]) -> AsyncIterator[CloudTask]:
         if len(created) <= _READ_SINGLY:

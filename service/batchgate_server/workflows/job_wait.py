@@ -1,35 +1,34 @@
 """One job's part in a wait."""
 
-from collections.abc import Callable, Iterator, Mapping
-
-from google.protobuf.field_mask_pb2 import FieldMask
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from itertools import chain
 
 from batchgate.v1 import job_pb2, workflow_pb2
 from batchgate.v1.job_pb2 import CloudJob
-from batchgate.v1.sample_pb2 import TaskSample
-from batchgate.v1.task_service_pb2 import ListTasksRequest
+from batchgate.v1.job_service_pb2 import GetJobRequest
 from batchgate.v1.workflow_pb2 import Obstacle, TaskTally, WaitOutcome, WaitTarget
 from batchgate_server.batch.account import Account
 from batchgate_server.batch.errors import BatchError
 from batchgate_server.codec import MalformedJsonError
 from batchgate_server.watch.pools import POOLS
-from batchgate_server.watch.tasks import TaskSource
+from batchgate_server.watch.tasks import JOB_MASK, TaskSource
 from batchgate_server.watch.watches import Watches
-from batchgate_server.workflows import obstacles
+from batchgate_server.workflows import obstacles, second_look
 from batchgate_server.workflows.dependencies import Diagnosis, Queue
 from batchgate_server.workflows.errors import GoneError
 from batchgate_server.workflows.failures import Failed
 from batchgate_server.workflows.polls import Follower
-from batchgate_server.workflows.tally import Stage, Tally, stage_of
-
-_STAGE = FieldMask(paths=["state", "execution_info"])
+from batchgate_server.workflows.tally import Stage, Tally
 
 
 class JobWait:
-    def __init__(self, watches: Watches, account: Account, target: WaitTarget) -> None:
+    def __init__(
+        self, watches: Watches, account: Account, target: WaitTarget, *, stop_on_failure: bool
+    ) -> None:
         self._watches = watches
         self._account = account
         self._target = target
+        self._stop_on_failure = stop_on_failure
         self._reader = watches.reader(account)
         self._named = {each.lower(): each for each in target.task_ids}
         self._tally = Tally((), ())
@@ -38,6 +37,7 @@ class JobWait:
         self.follower: Follower | None = None
         self.counts: TaskTally | None = None  # None until the job has been read.
         self.outcome: WaitOutcome.ValueType | None = None
+        self.has_failure = False  # Confirmed. Before the outcome, that is done only for `stop_on_failure`.
 
     async def run(self, interval: float | None, stirred: Callable[[], object]) -> None:
         """Returns once there is an outcome."""
@@ -77,7 +77,7 @@ class JobWait:
             if not (counts.succeeded or counts.failed):
                 yield obstacles.no_tasks()
             return
-        absent = [name for key, name in self._named.items() if key not in self._tally.stages]
+        absent = [self._named[key] for key in self._absent()]
         yield from obstacles.of_job(self._job, self._diagnosis, counts.missing, absent)
         pool_id = self._job.execution_info.pool_id
         if counts.active and pool_id and pools is not None and not self.outcome:
@@ -95,7 +95,8 @@ class JobWait:
         self._job = job
 
     async def _judge(self, queue: Queue, maybe_missed: str, *, sees_all: bool) -> None:
-        tally, ended = self._tally, self._job.state == job_pb2.JOB_STATE_COMPLETED
+        tally = self._tally
+        failed = filter(tally.awaits, tally.failures)
         present = tally.counts.total()
         counts = TaskTally(
             job_id=self._target.job_id, **{stage.value: tally.counts[stage] for stage in Stage}
@@ -107,28 +108,32 @@ class JobWait:
             self.counts = counts
         if not sees_all and queue.has_dependencies:
             self._diagnosis = Diagnosis()
+        elif outcome := self._apparent_outcome(counts):
+            witnesses = chain(self._absent(), tally.keys_at(Stage.ACTIVE), failed, self._named)
+            if await self._is_confirmed(witnesses, None if self._named else maybe_missed):
+                self.outcome, self.has_failure = outcome, counts.failed > 0
             return
-        is_all_there = not counts.missing and (present or self._target.HasField("expected_task_count"))
-        if counts.running or not (ended or is_all_there):
-            return
-        left = set(tally.keys_at(Stage.ACTIVE))
-        if not (ended or left <= self._diagnosis.blocked) or not await self._is_confirmed(left, maybe_missed):
-            return
-        if left or counts.missing:
-            self.outcome = workflow_pb2.WAIT_OUTCOME_BLOCKED
-        else:
-            self.outcome = (
-                workflow_pb2.WAIT_OUTCOME_FAILED if counts.failed else workflow_pb2.WAIT_OUTCOME_SUCCEEDED
-            )
+        if self._stop_on_failure and counts.failed and not self.has_failure:
+            self.has_failure = await self._is_confirmed(failed, None)
 
-    async def _is_confirmed(self, left: set[str], maybe_missed: str) -> bool:
-        """Whether a second list agrees with the poll, behind which a task can arrive, and even end.
+    def _apparent_outcome(self, counts: TaskTally) -> WaitOutcome.ValueType | None:
+        ended = self._job.state == job_pb2.JOB_STATE_COMPLETED
+        has_subject = self._tally.counts.total() or self._target.HasField("expected_task_count")
+        if counts.running or not (ended or (has_subject and not counts.missing)):
+            return None
+        if not (ended or self._diagnosis.blocked.issuperset(self._tally.keys_at(Stage.ACTIVE))):
+            return None
+        if counts.active or counts.missing:
+            return workflow_pb2.WAIT_OUTCOME_BLOCKED
+        return workflow_pb2.WAIT_OUTCOME_FAILED if counts.failed else workflow_pb2.WAIT_OUTCOME_SUCCEEDED
 
-        A named task needs none: it was seen to complete.
-        """
-        if self._named:
-            return True
-        unsettled = f"state ne 'completed' or {maybe_missed}"
-        request = ListTasksRequest(job_id=self._target.job_id, filter=unsettled, read_mask=_STAGE)
-        stages = {task.id.lower(): stage_of(task) async for task in self._reader.each(request, TaskSample)}
-        return left <= stages.keys() and stages.items() <= self._tally.stages.items()
+    async def _is_confirmed(self, witnesses: Iterable[str], maybe_missed: str | None) -> bool:
+        """The job is read last: its deletion ends or removes its tasks, and that is no outcome."""
+        job_id = self._target.job_id
+        if not await second_look.confirms(self._reader, job_id, self._tally, witnesses, maybe_missed):
+            return False
+        self._note_job(await self._reader.get(GetJobRequest(job_id=job_id, read_mask=JOB_MASK), CloudJob))
+        return self._job.state != job_pb2.JOB_STATE_DELETING
+
+    def _absent(self) -> Iterator[str]:
+        return (key for key in self._named if key not in self._tally.stages)

@@ -107,13 +107,16 @@ class Tail:
                 yield response
 
     async def _follow(self, first: TaskSample, interval: float) -> Responses:
-        key, task = first.id.lower(), first
+        key = first.id.lower()
+        polled: TaskSample | None = first
         with self._watches.tasks(self._account, self._request.job_id, interval, (key,)) as poller:
             follower, is_new = Follower(poller), True
             while True:
                 if is_new:
-                    is_last = task.state == task_pb2.TASK_STATE_COMPLETED
                     try:
+                        # A list can lack a task that is there, or still hold the last one under its id.
+                        task = polled if polled and _is_same(polled, first) else await self._latest(first)
+                        is_last = task.state == task_pb2.TASK_STATE_COMPLETED
                         async with aclosing(self._read(task, is_last=is_last)) as pieces:
                             async for response in pieces:
                                 self._failure = None
@@ -130,8 +133,7 @@ class Tail:
                     yield self._response(poll_failure=failure)
                 if is_new := await follower.step():
                     entry = poller.ledger.entries.get(key)
-                    if not entry or (task := TASKS.sample(entry)).creation_time != first.creation_time:
-                        raise _deleted(first)
+                    polled = TASKS.sample(entry) if entry else None
 
     async def _read(self, task: TaskSample, *, is_last: bool) -> Responses:
         """The task is from before the file is looked at, so a completed one's file is whole."""
@@ -153,7 +155,10 @@ class Tail:
                 await self._check_node(task)
                 raise
             async with reply, aclosing(chunks(reply)) as body:
-                if not is_last and await self._latest_run(task) > self._run:
+                run = _run_of(await self._latest(task))
+                if is_last and run > _run_of(task):
+                    raise _changed("The task ran again while its file was being read.")
+                if run > self._run:
                     return  # These may be the next run's bytes, and the next poll will mark its start.
                 async for chunk in body:
                     response = self._response(data=chunk)
@@ -167,18 +172,19 @@ class Tail:
         if self._last_bytes is not None:
             self._offset = max(0, size - self._last_bytes)
         shrank = size < self._offset  # If so, a new run that the poll missed must not count a second time.
-        run = await self._latest_run(task) if shrank else task.execution_info.start_time.ToNanoseconds()
+        run = _run_of(await self._latest(task) if shrank else task)
         restarted = self._offset > 0 and (shrank or 0 < self._run < run)
         self._run = max(self._run, run)
         if restarted:
             self._offset = 0
         return restarted
 
-    async def _latest_run(self, task: TaskSample) -> int:
+    async def _latest(self, task: TaskSample) -> TaskSample:
         latest = await self._reader.find(self._get, TaskSample, "TaskNotFound")
-        if not latest or latest.creation_time != task.creation_time:
-            raise _deleted(task)
-        return latest.execution_info.start_time.ToNanoseconds()
+        if not (latest and _is_same(latest, task)):
+            raise GoneError("TASK_DELETED", f"Task {task.id} was deleted.")
+        make_safe(latest.execution_info)
+        return latest
 
     async def _size(self, task: TaskSample, *, is_last: bool) -> int | None:
         """None if there is no file, and that is no surprise."""
@@ -200,9 +206,7 @@ class Tail:
         await self._check_node(task)
         if not (task.state == task_pb2.TASK_STATE_COMPLETED and never_started(task.execution_info)):
             (await self._open(replace(self._head, method="GET"))).release()
-            raise BatchError(
-                "FILE_CHANGED", "The file appeared while it was being read.", maybe_applied=False
-            )
+            raise _changed("The file appeared while it was being read.")
 
     async def _check_node(self, task: TaskSample) -> None:
         if (place := task.node_info).node_id:
@@ -214,5 +218,13 @@ class Tail:
         return await self._account.open(request, self._clock.monotonic() + _PATIENCE)
 
 
-def _deleted(task: TaskSample) -> GoneError:
-    return GoneError("TASK_DELETED", f"Task {task.id} was deleted.")
+def _is_same(one: TaskSample, other: TaskSample) -> bool:
+    return one.creation_time == other.creation_time
+
+
+def _run_of(task: TaskSample) -> int:
+    return task.execution_info.start_time.ToNanoseconds()
+
+
+def _changed(message: str) -> BatchError:
+    return BatchError("FILE_CHANGED", message, maybe_applied=False)

@@ -1,7 +1,8 @@
 """GetUsage: sums over the statistics of tasks, in constant memory."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection
+from typing import Self
 
 from google.protobuf.field_mask_pb2 import FieldMask
 
@@ -42,9 +43,17 @@ class _Sum:
                 totals[field.name] += value
             elif field.name == "last_update_time":
                 measured = value.ToNanoseconds()
-                self._newest = max(measured, self._newest or measured)
-                if unfinished:
-                    self._oldest_unfinished = min(measured, self._oldest_unfinished or measured)
+                self._note_times(measured, measured if unfinished else None)
+
+    def merge(self, other: Self) -> None:
+        self._totals.update(other._totals)
+        self._note_times(other._newest, other._oldest_unfinished)
+
+    def _note_times(self, newest: int | None, oldest_unfinished: int | None) -> None:
+        if newest:
+            self._newest = max(newest, self._newest or newest)
+        if oldest_unfinished:
+            self._oldest_unfinished = min(oldest_unfinished, self._oldest_unfinished or oldest_unfinished)
 
     def usage(self) -> Usage:
         usage = Usage(id=self._id)
@@ -63,21 +72,23 @@ async def get_usage(
 ) -> GetUsageResponse:
     total, groups = _Sum(), dict[str, _Sum]()
 
-    def group(group_id: str) -> _Sum:
-        return groups.get(group_id.lower()) or groups.setdefault(group_id.lower(), _Sum(group_id))
-
     async def add(job: CloudJob) -> None:
+        """The job's sums join the others only once all its tasks are read."""
+        parts = defaultdict[str, _Sum](_Sum)
+        if not by_pool and not pool_keys:
+            parts[job.id] = _Sum()  # An empty job has a row too.
         try:
             async for task in reader.each(ListTasksRequest(job_id=job.id, read_mask=_TASK), CloudTask):
                 pool_id = task.node_info.pool_id or job.execution_info.pool_id
                 if not pool_keys or pool_id.lower() in pool_keys:
-                    total.add(task)
-                    group(pool_id if by_pool else job.id).add(task)
-            if not by_pool and not pool_keys:
-                group(job.id)  # An empty job has a row too.
+                    parts[pool_id if by_pool else job.id].add(task)
         except RefusedError as error:
             if job_keys or error.code not in ("JobNotFound", "JobBeingDeleted"):
                 raise
+            return
+        for group_id, part in parts.items():
+            total.merge(part)
+            groups.setdefault(group_id.lower(), _Sum(group_id)).merge(part)
 
     if job_keys:
         jobs = await side_by_side(

@@ -30,7 +30,9 @@ _WORST_FIRST = (
 async def wait_for_tasks(
     watches: Watches, account: Account, clock: Clock, request: WaitForTasksRequest, interval: float | None
 ) -> AsyncGenerator[WaitForTasksResponse, None]:
-    jobs = [JobWait(watches, account, target) for target in request.jobs]
+    jobs = [
+        JobWait(watches, account, target, stop_on_failure=request.stop_on_failure) for target in request.jobs
+    ]
     alarm = new_alarm()
 
     def stirred() -> None:
@@ -87,4 +89,5 @@ def _outcome(
     outcomes = {job.outcome for job in jobs}
     if None not in outcomes:
         return next(outcome for outcome in _WORST_FIRST if outcome in outcomes)
-    return workflow_pb2.WAIT_OUTCOME_FAILED if stop_on_failure and report.progress.total.failed else None
+    stops = stop_on_failure and report.HasField("progress") and any(job.has_failure for job in jobs)
+    return workflow_pb2.WAIT_OUTCOME_FAILED if stops else None

@@ -1,0 +1,171 @@
+"""A wait ends on what Batch holds, and not on what one poll made of it."""
+
+import pytest
+
+from batchgate.v1.workflow_pb2 import (
+    WAIT_OUTCOME_BLOCKED,
+    WAIT_OUTCOME_FAILED,
+    WAIT_OUTCOME_SUCCEEDED,
+    TaskTally,
+)
+from tests.support.api import serve
+from tests.support.proxy import proxy_to
+from tests.support.workload import job, pool, ready_job, task
+from tests.workflows.streams import submit
+from tests.workflows.waits import goes_on, wait
+
+TASKS = "/jobs/j/tasks"
+
+
+@pytest.fixture
+async def proxy(emulator):
+    async with proxy_to(emulator) as proxy:
+        yield proxy
+
+
+@pytest.fixture
+async def far(no_task_left_behind, proxy, clock):
+    """A gateway behind the proxy. `api` reaches the same emulator directly."""
+    async with serve(proxy, clock) as far:
+        yield far
+
+
+def before_the_second_list(proxy, act):
+    async def before(seen):
+        if "ne 'completed'" in seen.query.get("$filter", ""):
+            proxy.mend()
+            await act()
+
+    proxy.before = before
+
+
+def counts_stay_at(proxy, completed):
+    def edit(seen, body):
+        if seen.path.endswith("/taskcounts"):
+            body["taskCounts"].update(active=0, running=0, completed=completed)
+
+    proxy.edit = edit
+
+
+async def test_a_running_task_in_a_list_outweighs_the_counts(api, far, proxy, emulator, follow):
+    await ready_job(api, emulator)
+    await submit(api, [task()])
+    counts_stay_at(proxy, 1)
+    assert (await goes_on(follow(wait(far)), emulator)).progress.total == TaskTally(running=1)
+
+
+async def test_a_task_that_arrives_just_behind_a_poll_is_awaited(api, far, proxy, emulator, follow):
+    await ready_job(api, emulator)
+    await submit(api, [task()])
+    emulator.advance(600)
+    before_the_second_list(proxy, lambda: submit(api, [task("late")]))
+    assert (await goes_on(follow(wait(far)), emulator)).progress.total == TaskTally(running=1, succeeded=1)
+
+
+@pytest.mark.parametrize(
+    ("command", "outcome", "total"),
+    [
+        ("exit 1", WAIT_OUTCOME_FAILED, TaskTally(succeeded=1, failed=1)),
+        ("exit 0", WAIT_OUTCOME_SUCCEEDED, TaskTally(succeeded=2)),
+    ],
+)
+async def test_a_task_that_comes_and_ends_just_behind_a_poll_counts(
+    api, far, proxy, emulator, follow, command, outcome, total
+):
+    async def run_another():
+        await submit(api, [task("late", command)])
+        emulator.advance(600)
+
+    await ready_job(api, emulator)
+    await submit(api, [task()])
+    emulator.advance(600)
+    before_the_second_list(proxy, run_another)
+    last = await follow(wait(far)).end()
+    assert (last.result.outcome, last.progress.total) == (outcome, total)
+
+
+async def test_an_old_failure_that_the_first_list_skips_counts(api, far, proxy, emulator, follow):
+    await ready_job(api, emulator)
+    await submit(api, [task("a"), task("bad", "exit 1"), task("c")])
+    emulator.advance(600)
+    proxy.hide(TASKS, "bad")
+    assert (await follow(wait(far)).end()).result.outcome == WAIT_OUTCOME_FAILED
+
+
+async def test_a_named_task_that_a_list_skips_is_not_missing(api, far, proxy, emulator, follow):
+    names = [f"t{number}" for number in range(9)]
+    await ready_job(api, emulator)
+    await submit(api, [task(name) for name in names], terminate=True)
+    emulator.advance(3600)
+    proxy.hide(TASKS, "t8")
+    assert (await follow(wait(far, task_ids=names)).end()).result.outcome == WAIT_OUTCOME_SUCCEEDED
+
+
+async def test_a_blocked_task_that_the_list_of_dependencies_skips_is_read_again(
+    api, far, proxy, emulator, follow
+):
+    def edit(seen, body):
+        if "creationTime ge" in seen.query.get("$filter", ""):
+            proxy.mend()
+            del body["value"][4]
+
+    await api.CreatePool(pool=pool())
+    await api.CreateJob(job=job(uses_task_dependencies=True))
+    blocked = [task(f"t{number}", depends_on={"task_ids": ["bad"]}) for number in range(9)]
+    await submit(api, [task("bad", "exit 1"), *blocked])
+    emulator.advance(600)
+    proxy.edit = edit
+    assert (await follow(wait(far)).end()).result.outcome == WAIT_OUTCOME_BLOCKED
+
+
+@pytest.mark.parametrize("stop_on_failure", [False, True])
+@pytest.mark.parametrize(
+    ("command", "named", "total"),
+    [
+        ("exit 1", [], TaskTally(succeeded=1)),
+        ("exit 1", ["b"], TaskTally(missing=1)),
+        ("exit 0", ["b"], TaskTally(missing=1)),
+    ],
+)
+async def test_a_deleted_task_that_a_shared_poller_still_holds_decides_nothing(
+    api, far, proxy, emulator, follow, command, named, total, stop_on_failure
+):
+    await ready_job(api, emulator)
+    await submit(api, [task("a"), task("b", command)])
+    emulator.advance(600)
+    await follow(far.WatchTaskStatistics(job_id="j")).says(lambda message: message.HasField("checkpoint"))
+    counts_stay_at(proxy, 2)
+    await api.DeleteTask(job_id="j", task_id="b")
+
+    jobs = [{"job_id": "j", "task_ids": named}]
+    stream = follow(far.WaitForTasks(jobs=jobs, stop_on_failure=stop_on_failure))
+    await goes_on(stream, emulator)
+    proxy.mend()
+    await stream.says(lambda message: message.progress.total == total)
+
+
+@pytest.mark.parametrize("stop_on_failure", [False, True])
+async def test_tasks_that_a_jobs_deletion_ends_are_no_outcome(api, emulator, follow, stop_on_failure):
+    await ready_job(api, emulator)
+    await submit(api, [task("long", "sleep infinity")])
+    stream = follow(api.WaitForTasks(jobs=[{"job_id": "j"}], stop_on_failure=stop_on_failure))
+    await stream.says(lambda message: message.progress.total.running)
+    await api.DeleteJob(job_id="j")
+    assert (await goes_on(stream, emulator)).progress.total == TaskTally(failed=1)
+    emulator.advance(60)
+    assert (await stream.failure()).reason == "JobNotFound"
+
+
+async def test_a_job_that_is_replaced_within_a_poll_is_no_success(api, far, proxy, emulator, follow):
+    async def before(seen):
+        if seen.path == TASKS:
+            proxy.mend()
+            await api.DeleteJob(job_id="j")
+            emulator.advance(60)
+            await api.CreateJob(job=job())
+
+    await ready_job(api, emulator)
+    await submit(api, [task("bad", "exit 1")], terminate=True)
+    emulator.advance(600)
+    proxy.before = before
+    assert (await follow(wait(far)).failure()).reason == "JOB_REPLACED"
