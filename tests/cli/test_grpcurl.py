@@ -1,10 +1,13 @@
 """The real grpcurl, with nothing but reflection, against `batchgate serve --emulator`."""
 
+import hashlib
 import json
 import shlex
 import subprocess
+from pathlib import Path
 
 import pytest
+import trustme
 
 from tests.support.outside import program
 from tests.support.process import server
@@ -44,6 +47,28 @@ def test_describe_shows_a_model(gateway):
 def test_the_line_that_serve_prints_works_when_pasted(gateway):
     name, *words = shlex.split(gateway.first_line.removeprefix("Try:"))
     pools = json.loads(subprocess.check_output([program(name), *words]))["pools"]
+    assert [pool["id"] for pool in pools] == ["analytics", "render"]
+
+
+@pytest.mark.parametrize("by_certificate", [False, True])
+def test_that_line_asks_for_what_a_guarded_gateway_needs(tmp_path, by_certificate):
+    authority = trustme.CA()
+    authority.cert_pem.write_to_path(tmp_path / "ca.crt")
+    for name, subject in [("tls", "127.0.0.1"), ("me", "me.example")]:
+        issued = authority.issue_cert(subject)
+        issued.cert_chain_pems[0].write_to_path(tmp_path / f"{name}.crt")
+        issued.private_key_pem.write_to_path(tmp_path / f"{name}.key")
+    digest = hashlib.sha256(b"mine").hexdigest()
+    known_by = 'certificate_name = "me.example"' if by_certificate else f'token_sha256 = "{digest}"'
+    (tmp_path / "batchgate.toml").write_text(f'[callers.me]\n{known_by}\nroles.default = "reader"\n')
+    flags = "--listen 127.0.0.1:0 --config batchgate.toml"
+    flags += " --tls-cert-file tls.crt --tls-key-file tls.key" + " --client-ca-file ca.crt" * by_certificate
+    proof = {"CERT_FILE": "me.crt", "KEY_FILE": "me.key"} if by_certificate else {"TOKEN": "mine"}
+    env = {"PATH": str(Path(program("grpcurl")).parent), "CA_FILE": "ca.crt", **proof}
+
+    with server("serve", "--emulator", *flags.split(), cwd=tmp_path) as guarded:
+        pasted = ["/bin/sh", "-uc", guarded.first_line.removeprefix("Try:")]
+        pools = json.loads(subprocess.check_output(pasted, cwd=tmp_path, env=env))["pools"]
     assert [pool["id"] for pool in pools] == ["analytics", "render"]
 
 

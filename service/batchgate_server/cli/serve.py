@@ -59,14 +59,14 @@ def serve(config: Path | None, emulator: bool, **flags: Any) -> None:
             if emulator:
                 log.warning("serving the embedded emulator: nothing reaches Azure", endpoint=batch.url)
             calm_the_collector()
-            _announce(gateway, settings)
+            _announce(gateway, settings, has_callers=bool(callers()))
             await stop.wait()
             log.info("shutting down")
 
     run_until_signalled(main)
 
 
-def _announce(gateway: Gateway, settings: Settings) -> None:
+def _announce(gateway: Gateway, settings: Settings, *, has_callers: bool) -> None:
     metrics = gateway.metrics_address and str(gateway.metrics_address)
     log.info(
         "serving",
@@ -76,5 +76,9 @@ def _announce(gateway: Gateway, settings: Settings) -> None:
         accounts=list(gateway.accounts.by_alias),
         default_account=gateway.accounts.default,
     )
-    plaintext = "" if settings.tls_cert_file else "-plaintext "
-    click.echo(f"Try: grpcurl {plaintext}{gateway.address.dialled} batchgate.v1.PoolService/ListPools")
+    options = '-cacert "$CA_FILE"' if settings.tls_cert_file else "-plaintext"
+    if settings.client_ca_file:
+        options += ' -cert "$CERT_FILE" -key "$KEY_FILE"'
+    elif has_callers:
+        options += ' -H "authorization: Bearer $TOKEN"'
+    click.echo(f"Try: grpcurl {options} {gateway.address.dialled} batchgate.v1.PoolService/ListPools")
