@@ -144,7 +144,7 @@ async def test_a_repeated_id_is_judged_against_its_first_use(stub, stub_api):
     async def answer(seen):
         if seen.method == "GET":
             return stored.get(seen.path.rpartition("/")[2].lower(), {})
-        if len(stub.requests) == 1:  # A later chunk would overtake this one.
+        if "t0" in (each["id"] for each in seen.json["value"]):  # A later chunk would overtake this one.
             await may_store.wait()
         results = []
         for each in seen.json["value"]:
