@@ -52,7 +52,7 @@ class ManualClock(Clock):
         async def skip():
             while True:
                 await asyncio.sleep(0.001)
-                if (deadline := self.next_deadline()) is not None and deadline - self.elapsed <= longest:
+                if (deadline := self.next_deadline()) is not None and deadline <= self.elapsed + longest:
                     self._move_to(max(deadline, self.elapsed))
 
         task = asyncio.create_task(skip())
