@@ -50,8 +50,8 @@ def test_the_line_that_serve_prints_works_when_pasted(gateway):
     assert [pool["id"] for pool in pools] == ["analytics", "render"]
 
 
-@pytest.mark.parametrize("by_certificate", [False, True])
-def test_that_line_asks_for_what_a_guarded_gateway_needs(tmp_path, by_certificate):
+@pytest.mark.parametrize(("has_certificate", "has_token"), [(False, True), (True, False), (True, True)])
+def test_that_line_asks_for_what_a_guarded_gateway_needs(tmp_path, has_certificate, has_token):
     authority = trustme.CA()
     authority.cert_pem.write_to_path(tmp_path / "ca.crt")
     for name, subject in [("tls", "127.0.0.1"), ("me", "me.example")]:
@@ -59,12 +59,13 @@ def test_that_line_asks_for_what_a_guarded_gateway_needs(tmp_path, by_certificat
         issued.cert_chain_pems[0].write_to_path(tmp_path / f"{name}.crt")
         issued.private_key_pem.write_to_path(tmp_path / f"{name}.key")
     digest = hashlib.sha256(b"mine").hexdigest()
-    known_by = 'certificate_name = "me.example"' if by_certificate else f'token_sha256 = "{digest}"'
+    known_by = f'token_sha256 = "{digest}"' if has_token else 'certificate_name = "me.example"'
     (tmp_path / "batchgate.toml").write_text(f'[callers.me]\n{known_by}\nroles.default = "reader"\n')
     flags = "--listen 127.0.0.1:0 --config batchgate.toml"
-    flags += " --tls-cert-file tls.crt --tls-key-file tls.key" + " --client-ca-file ca.crt" * by_certificate
-    proof = {"CERT_FILE": "me.crt", "KEY_FILE": "me.key"} if by_certificate else {"TOKEN": "mine"}
-    env = {"PATH": str(Path(program("grpcurl")).parent), "CA_FILE": "ca.crt", **proof}
+    flags += " --tls-cert-file tls.crt --tls-key-file tls.key" + " --client-ca-file ca.crt" * has_certificate
+    env = {"PATH": str(Path(program("grpcurl")).parent), "CA_FILE": "ca.crt"}
+    env |= {"CERT_FILE": "me.crt", "KEY_FILE": "me.key"} if has_certificate else {}
+    env |= {"TOKEN": "mine"} if has_token else {}
 
     with server("serve", "--emulator", *flags.split(), cwd=tmp_path) as guarded:
         pasted = ["/bin/sh", "-uc", guarded.first_line.removeprefix("Try:")]

@@ -1,6 +1,7 @@
 """batchgate serve."""
 
 import asyncio
+from collections.abc import Collection
 from contextlib import AsyncExitStack
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,7 @@ from batchgate_emulator import Emulator
 from batchgate_server import __version__
 from batchgate_server.cli.process import calm_the_collector, run_until_signalled
 from batchgate_server.gateway import Gateway, run_gateway
-from batchgate_server.settings import DEFAULT_ALIAS, AccountSettings, Settings, load
+from batchgate_server.settings import DEFAULT_ALIAS, AccountSettings, CallerSettings, Settings, load
 
 log = structlog.get_logger()
 
@@ -59,14 +60,14 @@ def serve(config: Path | None, emulator: bool, **flags: Any) -> None:
             if emulator:
                 log.warning("serving the embedded emulator: nothing reaches Azure", endpoint=batch.url)
             calm_the_collector()
-            _announce(gateway, settings, has_callers=bool(callers()))
+            _announce(gateway, settings, callers().values())
             await stop.wait()
             log.info("shutting down")
 
     run_until_signalled(main)
 
 
-def _announce(gateway: Gateway, settings: Settings, *, has_callers: bool) -> None:
+def _announce(gateway: Gateway, settings: Settings, callers: Collection[CallerSettings]) -> None:
     metrics = gateway.metrics_address and str(gateway.metrics_address)
     log.info(
         "serving",
@@ -79,6 +80,6 @@ def _announce(gateway: Gateway, settings: Settings, *, has_callers: bool) -> Non
     options = '-cacert "$CA_FILE"' if settings.tls_cert_file else "-plaintext"
     if settings.client_ca_file:
         options += ' -cert "$CERT_FILE" -key "$KEY_FILE"'
-    elif has_callers:
+    if callers and not any(caller.certificate_name for caller in callers):
         options += ' -H "authorization: Bearer $TOKEN"'
     click.echo(f"Try: grpcurl {options} {gateway.address.dialled} batchgate.v1.PoolService/ListPools")
