@@ -9,7 +9,7 @@ from batchgate.v1.workflow_pb2 import (
     TaskTally,
 )
 from tests.support.api import serve
-from tests.support.proxy import proxy_to
+from tests.support.proxy import REFUSAL, proxy_to
 from tests.support.workload import job, pool, ready_job, task
 from tests.workflows.streams import submit
 from tests.workflows.waits import goes_on, wait
@@ -25,8 +25,8 @@ async def proxy(emulator):
 
 @pytest.fixture
 async def far(no_task_left_behind, proxy, clock):
-    """A gateway behind the proxy. `api` reaches the same emulator directly."""
-    async with serve(proxy, clock) as far:
+    """A gateway behind the proxy, whose full lists never fall due. `api` reaches the emulator directly."""
+    async with serve(proxy, clock, full_list_interval=86_400) as far:
         yield far
 
 
@@ -142,6 +142,67 @@ async def test_a_deleted_task_that_a_shared_poller_still_holds_decides_nothing(
     await goes_on(stream, emulator)
     proxy.mend()
     await stream.says(lambda message: message.progress.total == total)
+
+
+async def test_one_failure_that_stands_is_enough_to_stop_on(api, far, proxy, emulator, follow):
+    await ready_job(api, emulator)
+    await submit(api, [task("a", "exit 1"), task("b", "exit 1")])
+    emulator.advance(600)
+    await follow(far.WatchTaskStatistics(job_id="j")).says(lambda message: message.HasField("checkpoint"))
+    counts_stay_at(proxy, 2)
+    await api.DeleteTask(job_id="j", task_id="a")
+    last = await follow(far.WaitForTasks(jobs=[{"job_id": "j"}], stop_on_failure=True)).end()
+    assert last.result.outcome == WAIT_OUTCOME_FAILED
+
+
+async def test_a_failure_that_is_undone_before_every_job_is_read_stops_nothing(
+    api, far, proxy, emulator, follow
+):
+    def polls():
+        return sum(seen.path == "/jobs/j/taskcounts" for seen in proxy.requests)
+
+    await ready_job(api, emulator, nodes=2)
+    await api.CreateJob(job=job("k"))
+    await submit(api, [task("flaky", "exit 1"), task("long", "sleep infinity")])
+    emulator.advance(600)
+    proxy.before = lambda seen: REFUSAL(seen) if seen.path == "/jobs/k" else None
+    stream = follow(far.WaitForTasks(jobs=[{"job_id": "j"}, {"job_id": "k"}], stop_on_failure=True))
+    await stream.until(lambda: sum(seen.path == f"{TASKS}/flaky" for seen in proxy.requests) > 1)
+    await api.ReactivateTask(job_id="j", task_id="flaky")
+    before = polls()
+    await stream.until(lambda: polls() > before + 2)
+    proxy.mend()
+    await stream.says(lambda message: message.HasField("progress"))
+    assert (await goes_on(stream, emulator)).progress.total == TaskTally(running=2)
+
+
+async def test_a_parent_that_is_reactivated_just_behind_a_poll_blocks_nothing(
+    api, far, proxy, emulator, follow
+):
+    async def before(seen):
+        if seen.path == f"{TASKS}/Parent" and "exitConditions" in seen.query["$select"]:
+            proxy.mend()
+            await api.ReactivateTask(job_id="j", task_id="Parent")
+
+    await api.CreatePool(pool=pool())
+    await api.CreateJob(job=job(uses_task_dependencies=True))
+    await submit(api, [task("Parent", "exit 1"), task("child", depends_on={"task_ids": ["Parent"]})])
+    emulator.advance(600)
+    emulator.script_task("j", "Parent", duration=5)
+    proxy.before = before
+    stream = follow(wait(far, task_ids=["child"]))
+    await stream.until(lambda: emulator.requests["reactivate_task"])
+    await goes_on(stream, emulator)
+    emulator.advance(600)
+    assert (await stream.end()).result.outcome == WAIT_OUTCOME_SUCCEEDED
+
+
+async def test_named_tasks_have_succeeded_though_their_job_is_being_deleted(api, emulator, follow):
+    await ready_job(api, emulator)
+    await submit(api, [task()])
+    emulator.advance(600)
+    await api.DeleteJob(job_id="j")
+    assert (await follow(wait(api, task_ids=["t"])).end()).result.outcome == WAIT_OUTCOME_SUCCEEDED
 
 
 @pytest.mark.parametrize("stop_on_failure", [False, True])

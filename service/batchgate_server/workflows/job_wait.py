@@ -1,6 +1,6 @@
 """One job's part in a wait."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from itertools import chain
 
 from batchgate.v1 import job_pb2, workflow_pb2
@@ -13,11 +13,12 @@ from batchgate_server.codec import MalformedJsonError
 from batchgate_server.watch.pools import POOLS
 from batchgate_server.watch.tasks import JOB_MASK, TaskSource
 from batchgate_server.watch.watches import Watches
-from batchgate_server.workflows import obstacles, second_look
+from batchgate_server.workflows import obstacles
 from batchgate_server.workflows.dependencies import Diagnosis, Queue
 from batchgate_server.workflows.errors import GoneError
 from batchgate_server.workflows.failures import Failed
 from batchgate_server.workflows.polls import Follower
+from batchgate_server.workflows.second_look import SecondLook
 from batchgate_server.workflows.tally import Stage, Tally
 
 
@@ -85,8 +86,7 @@ class JobWait:
             yield from obstacles.of_pool(pool_id, POOLS.sample(entry) if entry else None, self._diagnosis)
 
     def failures(self) -> Iterator[Failed]:
-        tally = self._tally
-        return ((self._target.job_id, task) for key, task in tally.failures.items() if tally.awaits(key))
+        return ((self._target.job_id, self._tally.failures[key]) for key in self._tally.failed_keys())
 
     def _note_job(self, job: CloudJob | None) -> None:
         assert job
@@ -96,7 +96,7 @@ class JobWait:
 
     async def _judge(self, queue: Queue, maybe_missed: str, *, sees_all: bool) -> None:
         tally = self._tally
-        failed = filter(tally.awaits, tally.failures)
+        look = SecondLook(self._reader, self._target.job_id, tally)
         present = tally.counts.total()
         counts = TaskTally(
             job_id=self._target.job_id, **{stage.value: tally.counts[stage] for stage in Stage}
@@ -108,15 +108,18 @@ class JobWait:
             self.counts = counts
         if not sees_all and queue.has_dependencies:
             self._diagnosis = Diagnosis()
-        elif outcome := self._apparent_outcome(counts):
-            witnesses = chain(self._absent(), tally.keys_at(Stage.ACTIVE), failed, self._named)
-            if await self._is_confirmed(witnesses, None if self._named else maybe_missed):
-                self.outcome, self.has_failure = outcome, counts.failed > 0
+        elif (outcome := self._apparent(counts)) and await self._is_confirmed(outcome, look, maybe_missed):
+            self.outcome, self.has_failure = outcome, counts.failed > 0
             return
-        if self._stop_on_failure and counts.failed and not self.has_failure:
-            self.has_failure = await self._is_confirmed(failed, None)
+        self.has_failure = (
+            self._stop_on_failure
+            and not self._is_being_deleted
+            and await look.finds_a_failure()
+            and await self._job_stands()
+        )
 
-    def _apparent_outcome(self, counts: TaskTally) -> WaitOutcome.ValueType | None:
+    def _apparent(self, counts: TaskTally) -> WaitOutcome.ValueType | None:
+        """The outcome, going by the poll alone."""
         ended = self._job.state == job_pb2.JOB_STATE_COMPLETED
         has_subject = self._tally.counts.total() or self._target.HasField("expected_task_count")
         if counts.running or not (ended or (has_subject and not counts.missing)):
@@ -127,13 +130,33 @@ class JobWait:
             return workflow_pb2.WAIT_OUTCOME_BLOCKED
         return workflow_pb2.WAIT_OUTCOME_FAILED if counts.failed else workflow_pb2.WAIT_OUTCOME_SUCCEEDED
 
-    async def _is_confirmed(self, witnesses: Iterable[str], maybe_missed: str | None) -> bool:
-        """The job is read last: its deletion ends or removes its tasks, and that is no outcome."""
-        job_id = self._target.job_id
-        if not await second_look.confirms(self._reader, job_id, self._tally, witnesses, maybe_missed):
-            return False
-        self._note_job(await self._reader.get(GetJobRequest(job_id=job_id, read_mask=JOB_MASK), CloudJob))
-        return self._job.state != job_pb2.JOB_STATE_DELETING
+    async def _is_confirmed(
+        self, outcome: WaitOutcome.ValueType, look: SecondLook, maybe_missed: str
+    ) -> bool:
+        """A job's deletion ends or removes its tasks, which is no outcome. It cannot make one succeed."""
+        if self._named and outcome == workflow_pb2.WAIT_OUTCOME_SUCCEEDED:
+            return await look.agrees(self._named, None)
+        witnesses = chain(
+            self._absent(),
+            map(str.lower, self._diagnosis.failed_ids),
+            self._tally.keys_at(Stage.ACTIVE),
+            self._tally.failed_keys(),
+            self._named,
+        )
+        return (
+            not self._is_being_deleted
+            and await look.agrees(witnesses, None if self._named else maybe_missed)
+            and await self._job_stands()
+        )
+
+    async def _job_stands(self) -> bool:
+        request = GetJobRequest(job_id=self._target.job_id, read_mask=JOB_MASK)
+        self._note_job(await self._reader.get(request, CloudJob))
+        return not self._is_being_deleted
+
+    @property
+    def _is_being_deleted(self) -> bool:
+        return self._job.state == job_pb2.JOB_STATE_DELETING
 
     def _absent(self) -> Iterator[str]:
         return (key for key in self._named if key not in self._tally.stages)

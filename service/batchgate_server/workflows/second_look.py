@@ -5,6 +5,7 @@ shows late.
 """
 
 from collections.abc import Iterable
+from dataclasses import dataclass
 from itertools import islice
 
 from google.protobuf.field_mask_pb2 import FieldMask
@@ -18,26 +19,32 @@ _STAGE = FieldMask(paths=["state", "execution_info"])
 _READ_SINGLY = 8
 
 
-async def confirms(
-    reader: Reader, job_id: str, tally: Tally, witnesses: Iterable[str], maybe_missed: str | None = None
-) -> bool:
-    """Whether all that is read again is as the tally has it.
+@dataclass(frozen=True)
+class SecondLook:
+    reader: Reader
+    job_id: str
+    tally: Tally
 
-    `witnesses` are the keys that the outcome rests on, weightiest first. One that stands bears out a bad
-    outcome, so only a few are read. With the filter `maybe_missed`, the job is searched for others too.
-    """
+    async def agrees(self, witnesses: Iterable[str], maybe_missed: str | None) -> bool:
+        """Whether all that is read again is as the tally has it.
 
-    async def is_unchanged(key: str) -> bool:
-        request = GetTaskRequest(job_id=job_id, task_id=key, read_mask=_STAGE)
-        task = await reader.find(request, TaskSample, "TaskNotFound")
-        return tally.stages.get(key) is (task and stage_of(task))
+        `witnesses` are the keys that the outcome rests on, weightiest first: only a few are read. With the
+        filter `maybe_missed`, the job is searched for others too.
+        """
+        unread = dict.fromkeys(witnesses)
+        if maybe_missed:
+            suspects = f"state ne 'completed' or executionInfo/result eq 'failure' or {maybe_missed}"
+            request = ListTasksRequest(job_id=self.job_id, filter=suspects, read_mask=_STAGE)
+            async for task in self.reader.each(request, TaskSample):
+                if self.tally.stages.get(task.id.lower()) is not stage_of(task):
+                    return False
+                unread.pop(task.id.lower(), None)
+        return all(await side_by_side(self._is_unchanged, islice(unread, _READ_SINGLY)))
 
-    unread = dict.fromkeys(witnesses)
-    if maybe_missed:
-        suspects = f"state ne 'completed' or executionInfo/result eq 'failure' or {maybe_missed}"
-        request = ListTasksRequest(job_id=job_id, filter=suspects, read_mask=_STAGE)
-        async for task in reader.each(request, TaskSample):
-            if tally.stages.get(task.id.lower()) is not stage_of(task):
-                return False
-            unread.pop(task.id.lower(), None)
-    return all(await side_by_side(is_unchanged, islice(unread, _READ_SINGLY)))
+    async def finds_a_failure(self) -> bool:
+        return any(await side_by_side(self._is_unchanged, islice(self.tally.failed_keys(), _READ_SINGLY)))
+
+    async def _is_unchanged(self, key: str) -> bool:
+        request = GetTaskRequest(job_id=self.job_id, task_id=key, read_mask=_STAGE)
+        task = await self.reader.find(request, TaskSample, "TaskNotFound")
+        return self.tally.stages.get(key) is (task and stage_of(task))

@@ -53,6 +53,9 @@ class Tally:
     def keys_at(self, stage: Stage) -> Iterator[str]:
         return (key for key, its in self.stages.items() if its is stage and self.awaits(key))
 
+    def failed_keys(self) -> Iterator[str]:
+        return filter(self.awaits, self.failures)
+
     def catch_up(self, ledger: Ledger) -> None:
         if self._cursor < ledger.horizon:
             self.stages, self.counts, self.failures, self.newly_queued = {}, Counter(), {}, {}

@@ -89,5 +89,5 @@ def _outcome(
     outcomes = {job.outcome for job in jobs}
     if None not in outcomes:
         return next(outcome for outcome in _WORST_FIRST if outcome in outcomes)
-    stops = stop_on_failure and report.HasField("progress") and any(job.has_failure for job in jobs)
+    stops = stop_on_failure and report.progress.total.failed and any(job.has_failure for job in jobs)
     return workflow_pb2.WAIT_OUTCOME_FAILED if stops else None
