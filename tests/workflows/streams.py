@@ -10,13 +10,18 @@ from tests.support.api import Failed
 
 
 class Stream:
-    """Reads a call in the background. The gateway's clock runs only while a test waits for something."""
+    """Reads a call in the background.
 
-    def __init__(self, call, clock):
+    The gateway's clock runs only while a test waits for something, and stands while a request to Batch is in
+    flight: otherwise one poller could lap another that has a slow connection.
+    """
+
+    def __init__(self, call, clock, in_flight):
         self.call = call
         self.messages = []
         self.error = None
         self._clock = clock
+        self._in_flight = in_flight
         self.reading = asyncio.create_task(self._read())
 
     @property
@@ -28,7 +33,7 @@ class Stream:
             while not condition():
                 assert not self.reading.done(), self.error or self.last
                 await asyncio.sleep(0.002)
-                self._clock.advance(tick)
+                self._clock.advance(0 if self._in_flight else tick)
 
     async def says(self, condition, *, tick=1):
         """The latest message, once the condition holds for it."""
