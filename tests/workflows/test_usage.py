@@ -94,6 +94,22 @@ async def test_a_job_that_is_deleted_between_two_pages_adds_nothing(stub, stub_a
     assert (list(usage.groups), usage.total.task_count, len(stub.requests)) == ([], 0, 3)
 
 
+@pytest.mark.parametrize("repeated", ["/jobs", "/jobs/j/tasks"])
+async def test_what_two_pages_both_hold_counts_once(stub, stub_api, repeated):
+    lists = {"/jobs": [{"id": "j"}], "/jobs/j/tasks": [measured("completed", 1, "p", userCPUTime="PT5S")]}
+
+    def answer(seen):
+        page = {"value": lists[seen.path]}
+        if seen.path == repeated and "$skiptoken" not in seen.query:
+            page["odata.nextLink"] = f"{stub.url}{repeated}?$skiptoken=more"
+        return page
+
+    stub.answer = answer
+    total = (await stub_api.GetUsage()).total
+    assert (total.task_count, total.user_cpu_time.seconds) == (1, 5)
+    assert len(stub.requests) == 3
+
+
 @pytest.mark.usefixtures("moved_job")
 @pytest.mark.parametrize(
     ("fields", "code"),

@@ -1,10 +1,11 @@
-"""GetUsage: sums over the statistics of tasks, in constant memory."""
+"""GetUsage: sums over the statistics of tasks."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection
-from typing import Self
+from collections.abc import AsyncIterator, Collection
+from typing import Self, TypeVar
 
 from google.protobuf.field_mask_pb2 import FieldMask
+from google.protobuf.message import Message
 
 from batchgate.v1 import task_pb2
 from batchgate.v1.job_pb2 import CloudJob
@@ -15,6 +16,8 @@ from batchgate.v1.workflow_pb2 import Usage
 from batchgate.v1.workflow_service_pb2 import GetUsageResponse
 from batchgate_server.batch.errors import RefusedError
 from batchgate_server.watch.reader import Reader, side_by_side
+
+M = TypeVar("M", CloudJob, CloudTask)
 
 _JOB = FieldMask(paths=["execution_info"])
 _TASK = FieldMask(paths=["state", "execution_info", "node_info", "stats"])
@@ -67,6 +70,15 @@ class _Sum:
         return usage
 
 
+async def _each_once(reader: Reader, request: Message, model: type[M]) -> AsyncIterator[M]:
+    """Batch does not promise that two pages hold nothing in common."""
+    seen = set[str]()
+    async for item in reader.each(request, model):
+        if (key := item.id.lower()) not in seen:
+            seen.add(key)
+            yield item
+
+
 async def get_usage(
     reader: Reader, job_keys: Collection[str], pool_keys: Collection[str], *, by_pool: bool
 ) -> GetUsageResponse:
@@ -78,7 +90,7 @@ async def get_usage(
         if not by_pool and not pool_keys:
             parts[job.id] = _Sum()  # An empty job has a row too.
         try:
-            async for task in reader.each(ListTasksRequest(job_id=job.id, read_mask=_TASK), CloudTask):
+            async for task in _each_once(reader, ListTasksRequest(job_id=job.id, read_mask=_TASK), CloudTask):
                 pool_id = task.node_info.pool_id or job.execution_info.pool_id
                 if not pool_keys or pool_id.lower() in pool_keys:
                     parts[pool_id if by_pool else job.id].add(task)
@@ -95,6 +107,6 @@ async def get_usage(
             lambda key: reader.get(GetJobRequest(job_id=key, read_mask=_JOB), CloudJob), job_keys
         )
     else:
-        jobs = [job async for job in reader.each(ListJobsRequest(read_mask=_JOB), CloudJob)]
+        jobs = [job async for job in _each_once(reader, ListJobsRequest(read_mask=_JOB), CloudJob)]
     await side_by_side(add, jobs)
     return GetUsageResponse(groups=[groups[key].usage() for key in sorted(groups)], total=total.usage())
