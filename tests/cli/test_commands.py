@@ -26,7 +26,7 @@ from batchgate_server.cli.submit import _parts, submit
 from tests.client.scripted import HANG, scripted
 from tests.support.api import serve
 from tests.support.clock import until
-from tests.support.process import BATCHGATE, run
+from tests.support.process import BATCHGATE, ENDINGS, run
 from tests.support.workload import job, ready_job, task
 
 INFO = [GetGatewayInfoResponse()]
@@ -56,7 +56,7 @@ def lines_of(**commands):
     return "".join(json.dumps({"id": name, "commandLine": line}) + "\n" for name, line in commands.items())
 
 
-async def on_a_terminal(line, interrupt_at=None):
+async def on_a_terminal(line, interrupt_at=None, program=BATCHGATE, ending=signal.SIGINT):
     """The exit code, and all that reached the screen."""
     ours, theirs = os.openpty()
     os.set_blocking(ours, False)
@@ -69,12 +69,12 @@ async def on_a_terminal(line, interrupt_at=None):
 
     env = os.environ | {"TERM": "xterm", "COLUMNS": "100", "PYTHONIOENCODING": "utf-8"}
     process = await asyncio.create_subprocess_exec(
-        *BATCHGATE, *line.split(), stdout=theirs, stderr=theirs, env=env
+        *program, *line.split(), stdout=theirs, stderr=theirs, env=env
     )
     try:
         if interrupt_at:
             await until(lambda: interrupt_at in read())
-            process.send_signal(signal.SIGINT)
+            process.send_signal(ending)
         return await process.wait(), read().decode()
     finally:
         with suppress(ProcessLookupError):
@@ -208,13 +208,16 @@ async def test_wait_stops_at_a_failure_if_asked_and_otherwise_at_its_timeout(api
     assert late.stderr.endswith("Error: not done after 1 s; the tasks are left as they are\n")
 
 
-async def test_on_a_terminal_progress_is_drawn_as_text_and_ctrl_c_gives_the_cursor_back():
+@pytest.mark.parametrize(("program", "ending"), ENDINGS)
+async def test_on_a_terminal_progress_is_drawn_as_text_and_ctrl_c_gives_the_cursor_back(program, ending):
     held = WaitForTasksResponse(
         progress={"total": {"succeeded": 1, "active": 1}},
         obstacles=[{"job_id": "j", "message": "[red]\x1b]0;title\x07"}],
     )
     async with scripted(INFO, [StatusCode.UNAVAILABLE], [held, HANG]) as server:
-        code, screen = await on_a_terminal(f"wait j --address {server.address}", interrupt_at="━".encode())
+        code, screen = await on_a_terminal(
+            f"wait j --address {server.address}", "━".encode(), program, ending
+        )
     assert code == 130
     assert "The call broke; still trying. UNAVAILABLE" in screen
     assert "Waiting: 1 succeeded, 1 queued\r\nJob j is held up: [red]\\x1b]0;title\\x07" in screen

@@ -1,7 +1,6 @@
 import asyncio
 import io
 import os
-import signal
 import socket
 from contextlib import suppress
 from datetime import UTC, datetime
@@ -16,7 +15,7 @@ from batchgate_server.cli.top_frame import Board, Feed, frame
 from tests.client.scripted import scripted
 from tests.support.api import serve
 from tests.support.clock import until
-from tests.support.process import BATCHGATE, run
+from tests.support.process import ENDINGS, run
 from tests.support.workload import ready_job, task
 
 NOW = datetime(2026, 1, 1, tzinfo=UTC)
@@ -169,8 +168,8 @@ async def test_a_token_file_as_an_editor_saves_it_beats_the_environment(tmp_path
     assert server.metadata[0]["authorization"] == "Bearer from-file"
 
 
-@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM])
-async def test_on_a_terminal_it_outlives_the_gateway_and_gives_the_screen_back(emulator, ending):
+@pytest.mark.parametrize(("program", "ending"), ENDINGS)
+async def test_on_a_terminal_it_outlives_the_gateway_and_gives_the_screen_back(emulator, program, ending):
     ours, theirs = os.openpty()
     os.set_blocking(ours, False)
     screen = bytearray()
@@ -181,7 +180,7 @@ async def test_on_a_terminal_it_outlives_the_gateway_and_gives_the_screen_back(e
         return text in screen
 
     async with serve(emulator) as api:
-        command = *BATCHGATE, "top", "--address", str(api.gateway.address)
+        command = *program, "top", "--address", str(api.gateway.address)
         env = os.environ | {"TERM": "xterm", "COLUMNS": "100", "LINES": "12"}
         process = await asyncio.create_subprocess_exec(*command, stdout=theirs, stderr=theirs, env=env)
         await until(lambda: shows(b"no pools"))

@@ -10,6 +10,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 BATCHGATE = [sys.executable, "-m", "batchgate_server"]
+# A script's `&` starts a command with SIGINT ignored.
+FROM_A_SCRIPT = ["sh", "-c", 'trap "" INT; exec "$@"', "sh", *BATCHGATE]
+ENDINGS = [(BATCHGATE, signal.SIGINT), (BATCHGATE, signal.SIGTERM), (FROM_A_SCRIPT, signal.SIGTERM)]
 
 
 def run(*arguments, env=None, **options):

@@ -10,4 +10,5 @@ def printable(text: str) -> str:
 
 def interrupt_on_sigterm() -> None:
     """Makes SIGTERM act as Ctrl-C does, so that the terminal gets its screen and its cursor back."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A script's `&` leaves it ignored.
     signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
