@@ -6,12 +6,14 @@ package batchgate
 
 import (
 	"bytes"
+	"cmp"
 	"crypto/tls"
 	"crypto/x509"
 	"errors"
 	"fmt"
 	"os"
 	"regexp"
+	"strconv"
 	"strings"
 	"sync"
 	"time"
@@ -58,7 +60,7 @@ type Client struct {
 }
 
 var (
-	validTarget = regexp.MustCompile(`^((\[[^\]]+\]|[\w.-]+):\d{1,5}|(dns|passthrough|unix):\S+)$`)
+	targetParts = regexp.MustCompile(`^(?:(?:\[[^\]]+\]|[\w.-]+):(\d{1,5})|(?:dns|passthrough|unix):\S+)$`)
 	validToken  = regexp.MustCompile(`^[!-~]*$`)
 )
 
@@ -66,7 +68,7 @@ var (
 // The first call dials it, so an error here is always about the arguments.
 func Connect(address string, options Options) (*Client, error) {
 	address = strings.TrimSpace(address)
-	if !validTarget.MatchString(address) {
+	if !isTarget(address) {
 		return nil, fmt.Errorf("the address must be HOST:PORT, such as 127.0.0.1:50051, not %q", address)
 	}
 	token := strings.TrimSpace(options.Token)
@@ -114,6 +116,15 @@ func Connect(address string, options Options) (*Client, error) {
 
 // Close cancels open calls, and ends open watches with [ErrClosed].
 func (c *Client) Close() error { return c.close() }
+
+func isTarget(address string) bool {
+	parts := targetParts.FindStringSubmatch(address)
+	if parts == nil {
+		return false
+	}
+	_, err := strconv.ParseUint(cmp.Or(parts[1], "0"), 10, 16)
+	return err == nil
+}
 
 func (o Options) transport() (credentials.TransportCredentials, error) {
 	if (o.CertFile == "") != (o.KeyFile == "") {

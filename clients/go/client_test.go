@@ -168,6 +168,7 @@ func TestBadArgumentsAreNamed(t *testing.T) {
 	}{
 		{"https://" + address, batchgate.Options{}, "must be HOST:PORT"},
 		{"localhost", batchgate.Options{}, "must be HOST:PORT"},
+		{"127.0.0.1:65536", batchgate.Options{}, "must be HOST:PORT"},
 		{address, batchgate.Options{Token: "Bearer x"}, "one word"},
 		{address, batchgate.Options{KeyFile: "go.mod"}, "given together"},
 		{address, batchgate.Options{CAFile: "absent.pem"}, "open absent.pem"},
