@@ -40,6 +40,19 @@ async def stored_count(api):
     return (await api.GetJobTaskCounts(job_id="j")).task_counts.active
 
 
+async def test_a_submit_carries_on_in_a_job_that_took_the_id(api, emulator):
+    call = api.SubmitTasks()
+    await call.write(SubmitTasksRequest(job_id="j", tasks=tasks(1)))
+    first = await call.read()
+    await api.DeleteJob(job_id="j")
+    emulator.advance(3600)
+    await api.CreateJob(job=job())
+    await call.write(SubmitTasksRequest(tasks=tasks(1, start=1)))
+    await call.done_writing()
+    assert Submitted([first, await call.read(), await call.read()], ["t0", "t1"]).summary.created == 2
+    assert [each.id for each in (await api.ListTasks(job_id="j")).tasks] == ["t1"]
+
+
 async def test_tasks_are_split_by_count_and_bytes_and_an_oversized_one_fails_alone(api, emulator):
     large = [padded(f"large{number}", 20_000) for number in range(100)]
     done = await submit(
