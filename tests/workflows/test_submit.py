@@ -117,6 +117,14 @@ async def test_only_tasks_with_a_server_error_or_no_answer_are_sent_again(stub, 
     assert [each["id"] for each in stub.requests[1].json["value"]] == ["t1", "t2"]
 
 
+@pytest.mark.parametrize("answered", [["t0"], ["t0", "t0"], ["t0", "other"]])
+async def test_successes_count_only_for_the_tasks_that_they_name(stub, stub_api, answered):
+    stub.answer_in_turn({"value": [{"status": "Success", "taskId": each} for each in answered]}, all_stored)
+
+    assert (await submit(stub_api, tasks(2))).outcomes == ["CREATED"] * 2
+    assert [each["id"] for each in stub.requests[1].json["value"]] == ["t1"]
+
+
 async def test_tasks_that_can_be_neither_stored_nor_found_are_unknown(api, emulator):
     await api.CreateTask(job_id="j", task=task("t0"))
     emulator.inject("error", operation=ADD, rate=1)

@@ -3,6 +3,7 @@
 import random
 from contextlib import suppress
 from dataclasses import replace
+from typing import Literal
 
 import msgspec
 
@@ -50,6 +51,24 @@ def error_body(code: str, message: str, details: dict[str, str] | None = None) -
     for key, value in (details or {}).items():
         body.values.add(key=key, value=value)
     return body
+
+
+class _Success(msgspec.Struct, rename="camel", gc=False):
+    status: Literal["Success"]
+    task_id: str
+
+
+class _Successes(msgspec.Struct):
+    value: list[_Success]
+
+
+def _says_all_are_stored(body: bytes, items: list[Item]) -> bool:
+    """The usual reply, told without decoding each task's time, ETag and URL."""
+    try:
+        successes = msgspec.json.decode(body, type=_Successes).value
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+        return False
+    return {each.task_id for each in successes} == {item.id for item in items}
 
 
 def _ends_the_submit(error: BatchError) -> bool:
@@ -104,6 +123,8 @@ class Store:
         request = replace(self._add, body=b'{"value":[%b]}' % b",".join([item.json for item in items]))
         try:
             reply = await self._account.send(request, self._clock.monotonic() + _PATIENCE)
+            if _says_all_are_stored(reply.body, items):
+                return items, []
             self._decoder.decode(reply.body, response := CreateTaskCollectionResponse())
         except MalformedJsonError as malformed:
             return await self._after_failure(items, BadReplyError.of(malformed))
