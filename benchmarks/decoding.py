@@ -51,7 +51,7 @@ _DECODER = Decoder(_refuse)
 
 def _gateway(page: bytes) -> bytes:
     """All that ListTasks does with a reply, up to the bytes that it sends."""
-    return Position(b"", "", []).fill(ListTasksResponse(), "tasks", page, _DECODER)
+    return Position(b"", "", []).respond(ListTasksResponse, "tasks", page, _DECODER)
 
 
 def _sdk(page: bytes) -> list[dict[str, Any]]:

@@ -47,6 +47,11 @@ async def test_a_cut_page_needs_no_order(stub, stub_api):
     assert [task.id for task in (*first.tasks, *rest.tasks)] == ["m", "z", "b_", "ba", "a"]
 
 
+async def test_a_malformed_item_is_named_by_its_place_in_the_whole_page(stub, stub_api):
+    stub.answer = {"value": [*({"id": f"t{number}"} for number in range(777)), {"creationTime": "soon"}]}
+    assert "value[777].creationTime" in (await failure(stub_api.ListTasks(job_id="j"))).message
+
+
 async def test_an_empty_page_with_a_link_does_not_end_the_list(stub, stub_api):
     stub.answer = {"value": [], "odata.nextLink": "https://x.example/?$skiptoken=more"}
     assert (await stub_api.ListPools()).next_page_token

@@ -121,6 +121,17 @@ async def test_a_caller_learns_only_of_its_own_accounts(guarded):
         assert error.code == StatusCode.PERMISSION_DENIED
 
 
+async def test_a_reader_gets_a_long_page_whole_but_for_its_secrets(guarded, stub):
+    ids = [f"t{number}" for number in range(1000)]
+    listed = [{"id": each} for each in ids]
+    listed[777]["commandLine"] = "run hunter2"
+    stub.answer = {"value": listed, "odata.nextLink": "https://x.example/?$skiptoken=more"}
+    seen = await guarded.ListTasks(job_id="j", metadata=as_("reader"))
+    assert (seen.redacted, "hunter2" in str(seen)) == (True, False)
+    assert [task.id for task in seen.tasks] == ids
+    assert seen.next_page_token
+
+
 async def test_a_reader_gets_no_secret_and_is_told_so(guarded, stub):
     failed = {"failureInfo": {"code": "Oops", "details": [{"name": "CommandLine", "value": "hunter2"}]}}
     secretive = {

@@ -14,6 +14,7 @@ from batchgate_server.rpc.errors import CallError
 
 MAX_RESPONSE_BYTES = 4 * 2**20
 _ITEM_BYTES = MAX_RESPONSE_BYTES - 32 * 2**10  # The rest is for the token.
+_ITEMS_PER_PART = 50  # A small message reuses memory. A whole page's would come fresh from the kernel.
 _MARK_BYTES = 6
 _MAX_MARKS = 2000
 _KEYS = ("id", "name", "node_id", "pool_id")
@@ -42,19 +43,27 @@ class Position(msgspec.Struct, array_like=True, frozen=True, tag=1):
             raise InvalidFieldError("page_token", "belongs to another request; only page_size may change")
         return position
 
-    def fill(self, response: Any, field: str, body: bytes, decoder: Decoder) -> bytes:
-        """Fills a response's list and token from Batch's page, and returns the response serialized."""
-        page, items = Page.parse(body), getattr(response, field)
-        for index, item in enumerate(page.value):
-            try:
-                decoder.decode(item, items.add())
-            except MalformedJsonError as error:
-                raise error.under(f"value[{index}]") from None
-        seen_again = self._drop_sent(items)
-        skiptoken = page.skiptoken()
-        response.next_page_token = tokens.pack(self._next(skiptoken, seen_again)) if skiptoken else ""
-        if len(data := bytes(response.SerializeToString())) <= _ITEM_BYTES:
-            return data
+    def respond(self, response_type: Any, field: str, body: bytes, decoder: Decoder) -> bytes:
+        """The serialized response to Batch's page: the list in `field`, and the token."""
+        page, parts = Page.parse(body), []
+        seen_again: set[bytes] = set()
+        for first in range(0, len(page.value), _ITEMS_PER_PART):
+            items = getattr(part := response_type(), field)
+            for index, item in enumerate(page.value[first : first + _ITEMS_PER_PART], first):
+                try:
+                    decoder.decode(item, items.add())
+                except MalformedJsonError as error:
+                    raise error.under(f"value[{index}]") from None
+            seen_again |= self._drop_sent(items)
+            parts.append(part.SerializeToString())
+        if skiptoken := page.skiptoken():
+            token = tokens.pack(self._next(skiptoken, seen_again))
+            parts.append(response_type(next_page_token=token).SerializeToString())
+        data = b"".join(parts)  # Protobuf reads messages in a row as one.
+        return data if len(data) <= _ITEM_BYTES else self._cut(response_type.FromString(data), field)
+
+    def _cut(self, response: Any, field: str) -> bytes:
+        items = getattr(response, field)
         if (count := _fitting(items)) < len(items):
             del items[count:]
             sent = [*self.sent, *map(_mark, items)][-_MAX_MARKS:]

@@ -19,11 +19,12 @@ def passthrough(rpc: MethodDescriptor, route: Route, decoder: Decoder) -> Handle
     outputs = set(rpc.output_type.fields_by_name)
 
     async def serve_page(message: Any, call: Call) -> bytes:
-        account, response = call.account(message.account), response_type()
+        account = call.account(message.account)
         request = route.build(message)
         position = Position.of(message.page_token, account.alias, request)
         reply = await call.send(account, request.at(position.skiptoken))
-        return _as_seen_by(call, response, position.fill(response, route.reply, reply.body, decoder))
+        data = position.respond(response_type, route.reply, reply.body, decoder)
+        return data if call.sees_secrets else _for_a_reader(response_type.FromString(data))
 
     async def serve(message: Any, call: Call) -> bytes:
         response = response_type()
@@ -44,13 +45,12 @@ def passthrough(rpc: MethodDescriptor, route: Route, decoder: Decoder) -> Handle
             read_file_headers(reply, message.file_path, getattr(response, route.reply))
         elif route.reply:
             decoder.decode(reply.body, response if route.reply == "*" else getattr(response, route.reply))
-        return _as_seen_by(call, response, response.SerializeToString())
+        return bytes(response.SerializeToString()) if call.sees_secrets else _for_a_reader(response)
 
     return Handler(serve_page if route.is_list else serve, is_write=not route.is_read)
 
 
-def _as_seen_by(call: Call, response: Any, serialized: bytes) -> bytes:
-    if call.sees_secrets or not redact(response):
-        return serialized
-    response.redacted = True
+def _for_a_reader(response: Any) -> bytes:
+    if redact(response):
+        response.redacted = True
     return bytes(response.SerializeToString())
