@@ -26,7 +26,7 @@ from batchgate_server.cli.submit import _parts, submit
 from tests.client.scripted import HANG, scripted
 from tests.support.api import serve
 from tests.support.clock import until
-from tests.support.process import BATCHGATE, ENDINGS, run
+from tests.support.process import BATCHGATE, ENDINGS, FROM_A_SCRIPT, run
 from tests.support.workload import job, ready_job, task
 
 INFO = [GetGatewayInfoResponse()]
@@ -56,7 +56,7 @@ def lines_of(**commands):
     return "".join(json.dumps({"id": name, "commandLine": line}) + "\n" for name, line in commands.items())
 
 
-async def on_a_terminal(line, interrupt_at=None, program=BATCHGATE, ending=signal.SIGINT):
+async def on_a_terminal(line, interrupt_at=None, program=BATCHGATE, ending=signal.SIGINT, sent=None):
     """The exit code, and all that reached the screen."""
     ours, theirs = os.openpty()
     os.set_blocking(ours, False)
@@ -75,6 +75,8 @@ async def on_a_terminal(line, interrupt_at=None, program=BATCHGATE, ending=signa
         if interrupt_at:
             await until(lambda: interrupt_at in read())
             process.send_signal(ending)
+        if sent:
+            sent.set()
         return await process.wait(), read().decode()
     finally:
         with suppress(ProcessLookupError):
@@ -208,6 +210,17 @@ async def test_wait_stops_at_a_failure_if_asked_and_otherwise_at_its_timeout(api
     assert late.stderr.endswith("Error: not done after 1 s; the tasks are left as they are\n")
 
 
+async def test_ctrl_c_spares_a_command_that_a_script_shields_from_it():
+    under_way = WaitForTasksResponse(progress={"total": {"succeeded": 1, "active": 1}})
+    done = WaitForTasksResponse(
+        progress={"total": {"succeeded": 2}}, result={"outcome": "WAIT_OUTCOME_SUCCEEDED"}
+    )
+    async with scripted(INFO, [under_way, sent := asyncio.Event(), done]) as server:
+        line = f"wait j --address {server.address}"
+        code, screen = await on_a_terminal(line, "━".encode(), FROM_A_SCRIPT, signal.SIGINT, sent)
+    assert code == 0, screen
+
+
 @pytest.mark.parametrize(("program", "ending"), ENDINGS)
 async def test_on_a_terminal_progress_is_drawn_as_text_and_ctrl_c_gives_the_cursor_back(program, ending):
     held = WaitForTasksResponse(
@@ -219,6 +232,7 @@ async def test_on_a_terminal_progress_is_drawn_as_text_and_ctrl_c_gives_the_curs
             f"wait j --address {server.address}", "━".encode(), program, ending
         )
     assert code == 130
+    assert "Traceback" not in screen
     assert "The call broke; still trying. UNAVAILABLE" in screen
     assert "Waiting: 1 succeeded, 1 queued\r\nJob j is held up: [red]\\x1b]0;title\\x07" in screen
     assert screen.rindex("\x1b[?25h") > screen.rindex("\x1b[?25l")

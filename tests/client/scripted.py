@@ -18,7 +18,7 @@ def step(*ids, token=None, **fields):
 
 
 class Scripted(grpc.GenericRpcHandler):
-    """Each call, of any method, plays the next script: responses, then perhaps a status or HANG."""
+    """Any call plays the next script: responses and events to await, then perhaps a status or HANG."""
 
     def __init__(self, scripts):
         self.scripts = list(scripts)
@@ -38,6 +38,8 @@ class Scripted(grpc.GenericRpcHandler):
             for each in self.scripts.pop(0):
                 if each is HANG:
                     await asyncio.Event().wait()
+                elif isinstance(each, asyncio.Event):
+                    await each.wait()
                 elif isinstance(each, grpc.StatusCode):
                     await context.abort(each, "scripted")
                 else:

@@ -10,5 +10,7 @@ def printable(text: str) -> str:
 
 def interrupt_on_sigterm() -> None:
     """Makes SIGTERM act as Ctrl-C does, so that the terminal gets its screen and its cursor back."""
-    signal.signal(signal.SIGINT, signal.default_int_handler)  # A script's `&` leaves it ignored.
-    signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
+    if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:  # A script's `&` shields us from Ctrl-C.
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
+    else:  # By way of asyncio's handler, which cancels the main task.
+        signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
