@@ -171,6 +171,8 @@ async def test_tls_checks_the_server_and_presents_the_clients_certificate(tmp_pa
         ({"address": "http://127.0.0.1:1"}, "must be HOST:PORT"),
         ({"address": "50051"}, "must be HOST:PORT"),
         ({"address": "127.0.0.1:65536"}, "must be HOST:PORT"),
+        ({"address": "dns:///127.0.0.1:65536"}, "must be HOST:PORT"),
+        ({"address": "ipv4:127.0.0.1:65536,127.0.0.1:1"}, "must be HOST:PORT"),
         ({"token": "two\nlines"}, "^the token must be one word of printable ASCII$"),
         ({"token": ""}, "the token must be"),
         ({"cert_file": __file__}, "must be given together"),

@@ -18,7 +18,8 @@ from batchgate._errors import translated
 File = str | PathLike[str]
 
 ROUTE = "x-batchgate-route"
-_TARGET = re.compile(r"(\[[^\]]+\]|[\w.-]+):(?P<port>\d{1,5})|(dns|ipv4|ipv6|unix):\S+")
+_TARGET = re.compile(r"(\[[^\]]+\]|[\w.-]+):\d{1,5}|(dns|ipv4|ipv6|unix):\S+")
+_PORT = re.compile(r":(\d+)(?=[,/]|$)")
 _OPTIONS = {
     "grpc.keepalive_time_ms": 60_000,
     "grpc.keepalive_timeout_ms": 20_000,
@@ -32,7 +33,8 @@ _OPTIONS = {
 def open_channel(
     address: str, account: str, token: str | None, credentials: grpc.ChannelCredentials | None
 ) -> aio.Channel:
-    if not (parts := _TARGET.fullmatch(address)) or int(parts["port"] or 0) > 65535:
+    ports = [] if address.startswith("unix:") else _PORT.findall(address)
+    if not _TARGET.fullmatch(address) or any(int(port) > 65535 for port in ports):
         raise ValueError(f"the address must be HOST:PORT, such as 127.0.0.1:50051, not {address!r}")
     if token is not None and not re.fullmatch(r"[!-~]+", token := token.strip()):
         raise ValueError("the token must be one word of printable ASCII")
