@@ -53,6 +53,19 @@ async def test_a_submit_carries_on_in_a_job_that_took_the_id(api, emulator):
     assert [each.id for each in (await api.ListTasks(job_id="j")).tasks] == ["t1"]
 
 
+async def test_a_task_is_the_same_with_the_retry_count_that_its_job_has_now(api, emulator):
+    call, responses = api.SubmitTasks(), []
+    for retries in 3, 5:
+        await api.DeleteJob(job_id="j")
+        emulator.advance(3600)
+        await api.CreateJob(job=job(constraints={"max_task_retry_count": retries}))
+        await call.write(SubmitTasksRequest(job_id="j", tasks=2 * tasks(1)))
+        responses += [await call.read(), await call.read()]
+    await call.done_writing()
+    done = Submitted([*responses, await call.read()], 4 * ["t0"])
+    assert done.outcomes == 2 * ["CREATED", "ALREADY_SUBMITTED"]
+
+
 async def test_tasks_are_split_by_count_and_bytes_and_an_oversized_one_fails_alone(api, emulator):
     large = [padded(f"large{number}", 20_000) for number in range(100)]
     done = await submit(
@@ -123,6 +136,12 @@ async def test_successes_count_only_for_the_tasks_that_they_name(stub, stub_api,
 
     assert (await submit(stub_api, tasks(2))).outcomes == ["CREATED"] * 2
     assert [each["id"] for each in stub.requests[1].json["value"]] == ["t1"]
+
+
+async def test_a_field_that_the_contract_lacks_is_counted_in_a_success_too(stub, stub_api):
+    stub.answer = {"value": [{"status": "Success", "taskId": "t0", "newField": 1}]}
+    assert (await submit(stub_api, tasks(1))).outcomes == ["CREATED"]
+    assert stub_api.metric("batchgate_unknown_values_total", type="TaskAddResult") == 1
 
 
 async def test_tasks_that_can_be_neither_stored_nor_found_are_unknown(api, emulator):

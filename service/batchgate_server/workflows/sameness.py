@@ -6,6 +6,7 @@ from urllib.parse import parse_qsl
 
 from batchgate_server.codec.times import UNLIMITED_TEXT
 
+RETRY_COUNT = "constraints.maxTaskRetryCount"
 _NOT_RETURNED = {"containerSettings.registry.password"}
 _ANY_CASE = {"id", "dependsOn.taskIds", "applicationPackageReferences.applicationId"}
 _URLS = ("httpUrl", "storageContainerUrl", "containerUrl")
@@ -28,7 +29,7 @@ _DEFAULTS: dict[str, Collection[object]] = {
 
 def first_difference(sent: dict[str, Any], stored: dict[str, Any], job_retry_count: int) -> str | None:
     """The path of a value that differs. A task takes its job's retry count unless it has its own."""
-    defaults = _DEFAULTS | {"constraints.maxTaskRetryCount": [0, job_retry_count]}
+    defaults = _DEFAULTS | {RETRY_COUNT: [0, job_retry_count]}
     return _differ(sent, stored, "", defaults)
 
 

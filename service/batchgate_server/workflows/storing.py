@@ -25,7 +25,7 @@ from batchgate_server.clock import Clock
 from batchgate_server.codec import Decoder, InvalidFieldError, MalformedJsonError, encode
 from batchgate_server.watch.reader import Reader, side_by_side
 from batchgate_server.workflows.errors import is_final
-from batchgate_server.workflows.sameness import first_difference
+from batchgate_server.workflows.sameness import RETRY_COUNT, first_difference
 
 ATTEMPTS = 8
 _PATIENCE = 120.0  # For one request, with its wait for the account's budget.
@@ -53,17 +53,21 @@ def error_body(code: str, message: str, details: dict[str, str] | None = None) -
     return body
 
 
-class _Success(msgspec.Struct, rename="camel", gc=False):
+class _Success(msgspec.Struct, rename="camel", forbid_unknown_fields=True, gc=False):
     status: Literal["Success"]
     task_id: str
+    e_tag: str = ""
+    last_modified: str = ""
+    location: str = ""
 
 
-class _Successes(msgspec.Struct):
+class _Successes(msgspec.Struct, forbid_unknown_fields=True):
     value: list[_Success]
+    metadata: str = msgspec.field(default="", name="odata.metadata")
 
 
 def _says_all_are_stored(body: bytes, items: list[Item]) -> bool:
-    """The usual reply, told without decoding each task's time, ETag and URL."""
+    """The usual reply, told without building a message for each task."""
     try:
         successes = msgspec.json.decode(body, type=_Successes).value
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
@@ -86,7 +90,7 @@ class Store:
         self._clock = clock
         self._reader = Reader(account, decoder)
         self._add = request_for(CreateTaskCollectionRequest(job_id=job_id))
-        self._job: job_pb2.CloudJob | None = None
+        self._job_retries = 0  # Read whenever it could explain a difference.
 
     async def store(self, items: list[Item]) -> list[SubmitResult]:
         """One result for each item, whose ids must differ. Raises only what no task can get past."""
@@ -180,10 +184,11 @@ class Store:
         request = GetTaskRequest(job_id=self._job_id, task_id=item.id)
         if not (stored := await self._reader.find(request, CloudTask, "TaskNotFound")):
             return None
-        self._job = self._job or await self._read_job()
         try:
-            sent, retries = msgspec.json.decode(item.json), self._job.constraints.max_task_retry_count
-            differs = first_difference(sent, encode(stored), retries)
+            sent, held = msgspec.json.decode(item.json), encode(stored)
+            if (differs := first_difference(sent, held, self._job_retries)) == RETRY_COUNT:
+                self._job_retries = (await self._read_job()).constraints.max_task_retry_count
+                differs = first_difference(sent, held, self._job_retries)
         except InvalidFieldError as error:  # It holds something that could not have been sent from here.
             differs = error.path
         if not differs:
