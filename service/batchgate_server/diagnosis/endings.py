@@ -1,20 +1,17 @@
 """Why a job ended, where that was not for having finished its tasks."""
 
-from batchgate.v1.job_pb2 import JOB_STATE_COMPLETED, CloudJob
+from batchgate.v1.job_pb2 import CloudJob
 from batchgate.v1.workflow_pb2 import EndedJob
 from batchgate_server.watch.details import keep_safe
-
-# Batch documents one spelling, and sends the other.
-_FINISHED = ("", "AllTasksComplete", "AllTasksCompleted")
+from batchgate_server.watch.sources.jobs import ended_early
 
 
 def early_ending(job_id: str, job: CloudJob) -> EndedJob | None:
-    info = job.execution_info
-    has_error = info.HasField("scheduling_error")
-    if job.state != JOB_STATE_COMPLETED or (info.terminate_reason in _FINISHED and not has_error):
+    if not ended_early(job):
         return None
+    info = job.execution_info
     ending = EndedJob(job_id=job_id, terminate_reason=info.terminate_reason)
-    if has_error:
+    if info.HasField("scheduling_error"):
         ending.scheduling_error.CopyFrom(info.scheduling_error)
         keep_safe(ending.scheduling_error.details)
     return ending

@@ -6,6 +6,7 @@ whatever their role, so a sample holds no secrets. A figure that Batch has not r
 zero.
 """
 
+from batchgate.v1 import common_pb2 as _common_pb2
 from batchgate.v1 import job_pb2 as _job_pb2
 from batchgate.v1 import node_pb2 as _node_pb2
 from batchgate.v1 import pool_pb2 as _pool_pb2
@@ -94,6 +95,9 @@ class PoolSample(_message.Message):
     CONDITIONS_FIELD_NUMBER: _builtins.int
     STATS_FIELD_NUMBER: _builtins.int
     TASK_SLOTS_PER_NODE_FIELD_NUMBER: _builtins.int
+    VM_SIZE_FIELD_NUMBER: _builtins.int
+    METADATA_FIELD_NUMBER: _builtins.int
+    LOAD_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """The pool's id, spelt as Batch spells it."""
     state: _pool_pb2.PoolState.ValueType
@@ -112,6 +116,8 @@ class PoolSample(_message.Message):
     """All the task slots on idle and running nodes, whether in use or free. Unset if `node_counts` is."""
     task_slots_per_node: _builtins.int
     """The slots on each node. A task that needs more never runs here."""
+    vm_size: _builtins.str
+    """The size of the pool's machines, such as "standard_d2s_v3". Its letter case varies."""
     @_builtins.property
     def creation_time(self) -> _timestamp_pb2.Timestamp:
         """A new value under the same id means that the pool was deleted and created again."""
@@ -132,6 +138,14 @@ class PoolSample(_message.Message):
         never report them.
         """
 
+    @_builtins.property
+    def metadata(self) -> _containers.RepeatedCompositeFieldContainer[_common_pb2.MetadataItem]:
+        """The pool's own labels, such as the team that it belongs to."""
+
+    @_builtins.property
+    def load(self) -> Global___PoolLoad:
+        """How busy the pool is, and how much work waits for it. Set only if the request has `include_load`."""
+
     def __init__(
         self,
         *,
@@ -148,10 +162,13 @@ class PoolSample(_message.Message):
         conditions: _abc.Iterable[Global___PoolCondition] | None = ...,
         stats: _pool_pb2.PoolStatistics | None = ...,
         task_slots_per_node: _builtins.int | None = ...,
+        vm_size: _builtins.str | None = ...,
+        metadata: _abc.Iterable[_common_pb2.MetadataItem] | None = ...,
+        load: Global___PoolLoad | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_allocation_state", b"_allocation_state", "_current_dedicated_nodes", b"_current_dedicated_nodes", "_current_low_priority_nodes", b"_current_low_priority_nodes", "_state", b"_state", "_target_dedicated_nodes", b"_target_dedicated_nodes", "_target_low_priority_nodes", b"_target_low_priority_nodes", "_task_slots_per_node", b"_task_slots_per_node", "_usable_slots", b"_usable_slots", "allocation_state", b"allocation_state", "creation_time", b"creation_time", "current_dedicated_nodes", b"current_dedicated_nodes", "current_low_priority_nodes", b"current_low_priority_nodes", "node_counts", b"node_counts", "state", b"state", "stats", b"stats", "target_dedicated_nodes", b"target_dedicated_nodes", "target_low_priority_nodes", b"target_low_priority_nodes", "task_slots_per_node", b"task_slots_per_node", "usable_slots", b"usable_slots"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_allocation_state", b"_allocation_state", "_current_dedicated_nodes", b"_current_dedicated_nodes", "_current_low_priority_nodes", b"_current_low_priority_nodes", "_state", b"_state", "_target_dedicated_nodes", b"_target_dedicated_nodes", "_target_low_priority_nodes", b"_target_low_priority_nodes", "_task_slots_per_node", b"_task_slots_per_node", "_usable_slots", b"_usable_slots", "_vm_size", b"_vm_size", "allocation_state", b"allocation_state", "creation_time", b"creation_time", "current_dedicated_nodes", b"current_dedicated_nodes", "current_low_priority_nodes", b"current_low_priority_nodes", "load", b"load", "node_counts", b"node_counts", "state", b"state", "stats", b"stats", "target_dedicated_nodes", b"target_dedicated_nodes", "target_low_priority_nodes", b"target_low_priority_nodes", "task_slots_per_node", b"task_slots_per_node", "usable_slots", b"usable_slots", "vm_size", b"vm_size"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_allocation_state", b"_allocation_state", "_current_dedicated_nodes", b"_current_dedicated_nodes", "_current_low_priority_nodes", b"_current_low_priority_nodes", "_state", b"_state", "_target_dedicated_nodes", b"_target_dedicated_nodes", "_target_low_priority_nodes", b"_target_low_priority_nodes", "_task_slots_per_node", b"_task_slots_per_node", "_usable_slots", b"_usable_slots", "allocation_state", b"allocation_state", "conditions", b"conditions", "creation_time", b"creation_time", "current_dedicated_nodes", b"current_dedicated_nodes", "current_low_priority_nodes", b"current_low_priority_nodes", "id", b"id", "node_counts", b"node_counts", "state", b"state", "stats", b"stats", "target_dedicated_nodes", b"target_dedicated_nodes", "target_low_priority_nodes", b"target_low_priority_nodes", "task_slots_per_node", b"task_slots_per_node", "usable_slots", b"usable_slots"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_allocation_state", b"_allocation_state", "_current_dedicated_nodes", b"_current_dedicated_nodes", "_current_low_priority_nodes", b"_current_low_priority_nodes", "_state", b"_state", "_target_dedicated_nodes", b"_target_dedicated_nodes", "_target_low_priority_nodes", b"_target_low_priority_nodes", "_task_slots_per_node", b"_task_slots_per_node", "_usable_slots", b"_usable_slots", "_vm_size", b"_vm_size", "allocation_state", b"allocation_state", "conditions", b"conditions", "creation_time", b"creation_time", "current_dedicated_nodes", b"current_dedicated_nodes", "current_low_priority_nodes", b"current_low_priority_nodes", "id", b"id", "load", b"load", "metadata", b"metadata", "node_counts", b"node_counts", "state", b"state", "stats", b"stats", "target_dedicated_nodes", b"target_dedicated_nodes", "target_low_priority_nodes", b"target_low_priority_nodes", "task_slots_per_node", b"task_slots_per_node", "usable_slots", b"usable_slots", "vm_size", b"vm_size"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__allocation_state: _TypeAlias = _typing.Literal["allocation_state"]  # noqa: Y015
     _WhichOneofArgType__allocation_state: _TypeAlias = _typing.Literal["_allocation_state", b"_allocation_state"]  # noqa: Y015
@@ -169,6 +186,8 @@ class PoolSample(_message.Message):
     _WhichOneofArgType__task_slots_per_node: _TypeAlias = _typing.Literal["_task_slots_per_node", b"_task_slots_per_node"]  # noqa: Y015
     _WhichOneofReturnType__usable_slots: _TypeAlias = _typing.Literal["usable_slots"]  # noqa: Y015
     _WhichOneofArgType__usable_slots: _TypeAlias = _typing.Literal["_usable_slots", b"_usable_slots"]  # noqa: Y015
+    _WhichOneofReturnType__vm_size: _TypeAlias = _typing.Literal["vm_size"]  # noqa: Y015
+    _WhichOneofArgType__vm_size: _TypeAlias = _typing.Literal["_vm_size", b"_vm_size"]  # noqa: Y015
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__allocation_state) -> _WhichOneofReturnType__allocation_state | None: ...
     @_typing.overload
@@ -185,8 +204,57 @@ class PoolSample(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__task_slots_per_node) -> _WhichOneofReturnType__task_slots_per_node | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__usable_slots) -> _WhichOneofReturnType__usable_slots | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__vm_size) -> _WhichOneofReturnType__vm_size | None: ...
 
 Global___PoolSample: _TypeAlias = PoolSample  # noqa: Y015
+
+@_typing.final
+class PoolLoad(_message.Message):
+    """The work on a pool, and the work that waits for it."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    BUSY_SLOTS_FIELD_NUMBER: _builtins.int
+    QUEUED_TASKS_FIELD_NUMBER: _builtins.int
+    QUEUED_SLOTS_FIELD_NUMBER: _builtins.int
+    busy_slots: _builtins.int
+    """The slots in use on the nodes that `usable_slots` counts, so never more than that. Divide the two for the
+    pool's utilisation. Tasks that are finishing on a node that is leaving the pool do not count. Unset if
+    `usable_slots` is, or while the pool's nodes cannot be listed.
+    """
+    queued_tasks: _builtins.int
+    """The backlog: the active tasks of the pool's active jobs, including tasks that wait for a dependency. The
+    tasks of a disabled or ended job do not count, since they will not start. Unset if Batch has not counted
+    one of those jobs.
+    """
+    queued_slots: _builtins.int
+    """The slots that those tasks need."""
+    def __init__(
+        self,
+        *,
+        busy_slots: _builtins.int | None = ...,
+        queued_tasks: _builtins.int | None = ...,
+        queued_slots: _builtins.int | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_busy_slots", b"_busy_slots", "_queued_slots", b"_queued_slots", "_queued_tasks", b"_queued_tasks", "busy_slots", b"busy_slots", "queued_slots", b"queued_slots", "queued_tasks", b"queued_tasks"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_busy_slots", b"_busy_slots", "_queued_slots", b"_queued_slots", "_queued_tasks", b"_queued_tasks", "busy_slots", b"busy_slots", "queued_slots", b"queued_slots", "queued_tasks", b"queued_tasks"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__busy_slots: _TypeAlias = _typing.Literal["busy_slots"]  # noqa: Y015
+    _WhichOneofArgType__busy_slots: _TypeAlias = _typing.Literal["_busy_slots", b"_busy_slots"]  # noqa: Y015
+    _WhichOneofReturnType__queued_slots: _TypeAlias = _typing.Literal["queued_slots"]  # noqa: Y015
+    _WhichOneofArgType__queued_slots: _TypeAlias = _typing.Literal["_queued_slots", b"_queued_slots"]  # noqa: Y015
+    _WhichOneofReturnType__queued_tasks: _TypeAlias = _typing.Literal["queued_tasks"]  # noqa: Y015
+    _WhichOneofArgType__queued_tasks: _TypeAlias = _typing.Literal["_queued_tasks", b"_queued_tasks"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__busy_slots) -> _WhichOneofReturnType__busy_slots | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__queued_slots) -> _WhichOneofReturnType__queued_slots | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__queued_tasks) -> _WhichOneofReturnType__queued_tasks | None: ...
+
+Global___PoolLoad: _TypeAlias = PoolLoad  # noqa: Y015
 
 @_typing.final
 class PoolCondition(_message.Message):
@@ -233,6 +301,10 @@ class JobSample(_message.Message):
     TASK_COUNTS_FIELD_NUMBER: _builtins.int
     TASK_SLOT_COUNTS_FIELD_NUMBER: _builtins.int
     STATS_FIELD_NUMBER: _builtins.int
+    METADATA_FIELD_NUMBER: _builtins.int
+    TERMINATE_REASON_FIELD_NUMBER: _builtins.int
+    SCHEDULING_ERROR_FIELD_NUMBER: _builtins.int
+    ENDED_EARLY_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """The job's id, spelt as Batch spells it."""
     state: _job_pb2.JobState.ValueType
@@ -241,6 +313,10 @@ class JobSample(_message.Message):
     """The pool that the job runs on, which may be an auto pool. Empty until the job has a pool. The letter case
     may differ from the pool's own id.
     """
+    terminate_reason: _builtins.str
+    """Why the job ended, as in `JobExecutionInformation.terminate_reason`. Unset until it has."""
+    ended_early: _builtins.bool
+    """The job has completed, and not because its tasks had. The two fields above say why."""
     @_builtins.property
     def creation_time(self) -> _timestamp_pb2.Timestamp:
         """A new value under the same id means that the job was deleted and created again."""
@@ -249,6 +325,8 @@ class JobSample(_message.Message):
     def task_counts(self) -> _job_pb2.TaskCounts:
         """Tasks by state. The counts can go down, when a task is reactivated or deleted. They may lag behind the
         tasks' real states. Unset if Batch refused to count the tasks, as it may while the job is being deleted.
+        Tasks that never started stay active after their job has ended, so `active` is a backlog only in an active
+        job.
         """
 
     @_builtins.property
@@ -261,6 +339,16 @@ class JobSample(_message.Message):
         never report them.
         """
 
+    @_builtins.property
+    def metadata(self) -> _containers.RepeatedCompositeFieldContainer[_common_pb2.MetadataItem]:
+        """The job's own labels, such as the team that it belongs to."""
+
+    @_builtins.property
+    def scheduling_error(self) -> _job_pb2.JobSchedulingError:
+        """Why Batch could not start the job, as when its auto pool is over a quota. Such a job completes with no
+        failed task. Details that could hold a secret are left out. GetJob returns them.
+        """
+
     def __init__(
         self,
         *,
@@ -271,14 +359,23 @@ class JobSample(_message.Message):
         task_counts: _job_pb2.TaskCounts | None = ...,
         task_slot_counts: _job_pb2.TaskSlotCounts | None = ...,
         stats: _job_pb2.JobStatistics | None = ...,
+        metadata: _abc.Iterable[_common_pb2.MetadataItem] | None = ...,
+        terminate_reason: _builtins.str | None = ...,
+        scheduling_error: _job_pb2.JobSchedulingError | None = ...,
+        ended_early: _builtins.bool = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_state", b"_state", "creation_time", b"creation_time", "state", b"state", "stats", b"stats", "task_counts", b"task_counts", "task_slot_counts", b"task_slot_counts"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_state", b"_state", "_terminate_reason", b"_terminate_reason", "creation_time", b"creation_time", "scheduling_error", b"scheduling_error", "state", b"state", "stats", b"stats", "task_counts", b"task_counts", "task_slot_counts", b"task_slot_counts", "terminate_reason", b"terminate_reason"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_state", b"_state", "creation_time", b"creation_time", "id", b"id", "pool_id", b"pool_id", "state", b"state", "stats", b"stats", "task_counts", b"task_counts", "task_slot_counts", b"task_slot_counts"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_state", b"_state", "_terminate_reason", b"_terminate_reason", "creation_time", b"creation_time", "ended_early", b"ended_early", "id", b"id", "metadata", b"metadata", "pool_id", b"pool_id", "scheduling_error", b"scheduling_error", "state", b"state", "stats", b"stats", "task_counts", b"task_counts", "task_slot_counts", b"task_slot_counts", "terminate_reason", b"terminate_reason"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__state: _TypeAlias = _typing.Literal["state"]  # noqa: Y015
     _WhichOneofArgType__state: _TypeAlias = _typing.Literal["_state", b"_state"]  # noqa: Y015
+    _WhichOneofReturnType__terminate_reason: _TypeAlias = _typing.Literal["terminate_reason"]  # noqa: Y015
+    _WhichOneofArgType__terminate_reason: _TypeAlias = _typing.Literal["_terminate_reason", b"_terminate_reason"]  # noqa: Y015
+    @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__state) -> _WhichOneofReturnType__state | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__terminate_reason) -> _WhichOneofReturnType__terminate_reason | None: ...
 
 Global___JobSample: _TypeAlias = JobSample  # noqa: Y015
 
@@ -299,6 +396,8 @@ class NodeSample(_message.Message):
     TOTAL_TASKS_SUCCEEDED_FIELD_NUMBER: _builtins.int
     START_TASK_INFO_FIELD_NUMBER: _builtins.int
     ERRORS_FIELD_NUMBER: _builtins.int
+    IS_DEDICATED_FIELD_NUMBER: _builtins.int
+    VM_SIZE_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """The node's id, spelt as Batch spells it."""
     state: _node_pb2.ComputeNodeState.ValueType
@@ -310,9 +409,15 @@ class NodeSample(_message.Message):
     running_task_slots_count: _builtins.int
     """The slots that those tasks take."""
     total_tasks_run: _builtins.int
-    """Tasks that have ended on this node."""
+    """Tasks that have ended on this node. A run that was cut short and requeued may count too, so this less
+    `total_tasks_succeeded` is not the number of failures. For that, use `JobSample.task_counts`.
+    """
     total_tasks_succeeded: _builtins.int
     """How many of those succeeded."""
+    is_dedicated: _builtins.bool
+    """False for a Spot node, which costs less and can be pre-empted."""
+    vm_size: _builtins.str
+    """The size of the machine, such as "standard_d2s_v3". Its letter case varies."""
     @_builtins.property
     def allocation_time(self) -> _timestamp_pb2.Timestamp:
         """A new value under the same id means that another machine has taken the id."""
@@ -347,11 +452,15 @@ class NodeSample(_message.Message):
         total_tasks_succeeded: _builtins.int | None = ...,
         start_task_info: _node_pb2.StartTaskInformation | None = ...,
         errors: _abc.Iterable[_node_pb2.ComputeNodeError] | None = ...,
+        is_dedicated: _builtins.bool | None = ...,
+        vm_size: _builtins.str | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_running_task_slots_count", b"_running_task_slots_count", "_running_tasks_count", b"_running_tasks_count", "_scheduling_state", b"_scheduling_state", "_state", b"_state", "_total_tasks_run", b"_total_tasks_run", "_total_tasks_succeeded", b"_total_tasks_succeeded", "allocation_time", b"allocation_time", "running_task_slots_count", b"running_task_slots_count", "running_tasks_count", b"running_tasks_count", "scheduling_state", b"scheduling_state", "start_task_info", b"start_task_info", "state", b"state", "state_transition_time", b"state_transition_time", "total_tasks_run", b"total_tasks_run", "total_tasks_succeeded", b"total_tasks_succeeded"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_is_dedicated", b"_is_dedicated", "_running_task_slots_count", b"_running_task_slots_count", "_running_tasks_count", b"_running_tasks_count", "_scheduling_state", b"_scheduling_state", "_state", b"_state", "_total_tasks_run", b"_total_tasks_run", "_total_tasks_succeeded", b"_total_tasks_succeeded", "_vm_size", b"_vm_size", "allocation_time", b"allocation_time", "is_dedicated", b"is_dedicated", "running_task_slots_count", b"running_task_slots_count", "running_tasks_count", b"running_tasks_count", "scheduling_state", b"scheduling_state", "start_task_info", b"start_task_info", "state", b"state", "state_transition_time", b"state_transition_time", "total_tasks_run", b"total_tasks_run", "total_tasks_succeeded", b"total_tasks_succeeded", "vm_size", b"vm_size"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_running_task_slots_count", b"_running_task_slots_count", "_running_tasks_count", b"_running_tasks_count", "_scheduling_state", b"_scheduling_state", "_state", b"_state", "_total_tasks_run", b"_total_tasks_run", "_total_tasks_succeeded", b"_total_tasks_succeeded", "allocation_time", b"allocation_time", "errors", b"errors", "id", b"id", "running_task_slots_count", b"running_task_slots_count", "running_tasks_count", b"running_tasks_count", "scheduling_state", b"scheduling_state", "start_task_info", b"start_task_info", "state", b"state", "state_transition_time", b"state_transition_time", "total_tasks_run", b"total_tasks_run", "total_tasks_succeeded", b"total_tasks_succeeded"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_is_dedicated", b"_is_dedicated", "_running_task_slots_count", b"_running_task_slots_count", "_running_tasks_count", b"_running_tasks_count", "_scheduling_state", b"_scheduling_state", "_state", b"_state", "_total_tasks_run", b"_total_tasks_run", "_total_tasks_succeeded", b"_total_tasks_succeeded", "_vm_size", b"_vm_size", "allocation_time", b"allocation_time", "errors", b"errors", "id", b"id", "is_dedicated", b"is_dedicated", "running_task_slots_count", b"running_task_slots_count", "running_tasks_count", b"running_tasks_count", "scheduling_state", b"scheduling_state", "start_task_info", b"start_task_info", "state", b"state", "state_transition_time", b"state_transition_time", "total_tasks_run", b"total_tasks_run", "total_tasks_succeeded", b"total_tasks_succeeded", "vm_size", b"vm_size"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__is_dedicated: _TypeAlias = _typing.Literal["is_dedicated"]  # noqa: Y015
+    _WhichOneofArgType__is_dedicated: _TypeAlias = _typing.Literal["_is_dedicated", b"_is_dedicated"]  # noqa: Y015
     _WhichOneofReturnType__running_task_slots_count: _TypeAlias = _typing.Literal["running_task_slots_count"]  # noqa: Y015
     _WhichOneofArgType__running_task_slots_count: _TypeAlias = _typing.Literal["_running_task_slots_count", b"_running_task_slots_count"]  # noqa: Y015
     _WhichOneofReturnType__running_tasks_count: _TypeAlias = _typing.Literal["running_tasks_count"]  # noqa: Y015
@@ -364,6 +473,10 @@ class NodeSample(_message.Message):
     _WhichOneofArgType__total_tasks_run: _TypeAlias = _typing.Literal["_total_tasks_run", b"_total_tasks_run"]  # noqa: Y015
     _WhichOneofReturnType__total_tasks_succeeded: _TypeAlias = _typing.Literal["total_tasks_succeeded"]  # noqa: Y015
     _WhichOneofArgType__total_tasks_succeeded: _TypeAlias = _typing.Literal["_total_tasks_succeeded", b"_total_tasks_succeeded"]  # noqa: Y015
+    _WhichOneofReturnType__vm_size: _TypeAlias = _typing.Literal["vm_size"]  # noqa: Y015
+    _WhichOneofArgType__vm_size: _TypeAlias = _typing.Literal["_vm_size", b"_vm_size"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__is_dedicated) -> _WhichOneofReturnType__is_dedicated | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__running_task_slots_count) -> _WhichOneofReturnType__running_task_slots_count | None: ...
     @_typing.overload
@@ -376,6 +489,8 @@ class NodeSample(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__total_tasks_run) -> _WhichOneofReturnType__total_tasks_run | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__total_tasks_succeeded) -> _WhichOneofReturnType__total_tasks_succeeded | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__vm_size) -> _WhichOneofReturnType__vm_size | None: ...
 
 Global___NodeSample: _TypeAlias = NodeSample  # noqa: Y015
 

@@ -30,10 +30,16 @@ class WatchPoolStatisticsRequest(_message.Message):
     POOL_IDS_FIELD_NUMBER: _builtins.int
     POLL_INTERVAL_FIELD_NUMBER: _builtins.int
     RESUME_TOKEN_FIELD_NUMBER: _builtins.int
+    INCLUDE_LOAD_FIELD_NUMBER: _builtins.int
     account: _builtins.str
     """The account's alias. Empty is the default account."""
     resume_token: _builtins.str
     """To resume a stream, pass the token of the last checkpoint that you applied. Empty starts with a resync."""
+    include_load: _builtins.bool
+    """Adds `load` to each sample: busy slots and queued tasks. Each poll then also reads what a watch of all
+    jobs does, and lists the nodes of each followed pool that is running a task. Those reads are shared with
+    the job and node watches. Changing this field on a resume gives a resync.
+    """
     @_builtins.property
     def pool_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The pools to follow, in any letter case. Empty means all. A pool that does not exist yet appears once it
@@ -54,10 +60,11 @@ class WatchPoolStatisticsRequest(_message.Message):
         pool_ids: _abc.Iterable[_builtins.str] | None = ...,
         poll_interval: _duration_pb2.Duration | None = ...,
         resume_token: _builtins.str = ...,
+        include_load: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["poll_interval", b"poll_interval"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["account", b"account", "poll_interval", b"poll_interval", "pool_ids", b"pool_ids", "resume_token", b"resume_token"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["account", b"account", "include_load", b"include_load", "poll_interval", b"poll_interval", "pool_ids", b"pool_ids", "resume_token", b"resume_token"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

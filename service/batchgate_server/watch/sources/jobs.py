@@ -14,6 +14,7 @@ from batchgate.v1.sample_pb2 import JobSample
 from batchgate.v1.statistics_service_pb2 import WatchJobStatisticsResponse
 from batchgate_server.batch.reader import Reader, side_by_side
 from batchgate_server.clock import Clock
+from batchgate_server.watch.details import keep_safe
 from batchgate_server.watch.entries import Kind
 from batchgate_server.watch.ledger import Delta, Ledger
 from batchgate_server.watch.sources.diff import (
@@ -28,6 +29,7 @@ from batchgate_server.watch.sources.diff import (
 
 JOBS = Kind[JobSample](WatchJobStatisticsResponse)
 
+_TASKS_COMPLETED = ("", "AllTasksComplete", "AllTasksCompleted")  # Batch documents one and sends the other.
 _SETTLED_AFTER = 120  # Seconds after a job's end by which its counts have caught up.
 _MASK = mask_for(JobSample, CloudJob, "execution_info", "state_transition_time")
 _LOOKUPS = Lookups(
@@ -60,8 +62,7 @@ class JobSource:
         settled_before = (reader.batch_time or 0) - _SETTLED_AFTER
 
         async def sample_of(job: CloudJob) -> JobSample:
-            sample: JobSample = copy_shared(job, JobSample)
-            sample.pool_id = job.execution_info.pool_id
+            sample = _uncounted_sample(job)
             counts = None if recount or key_of(job) not in self._settled else diff.earlier(job)
             counts = counts or await self._count(job)
             for name in ("task_counts", "task_slot_counts"):
@@ -93,3 +94,19 @@ class JobSource:
     async def _count(self, job: CloudJob) -> GetJobTaskCountsResponse | None:
         request = GetJobTaskCountsRequest(job_id=job.id)
         return await self._reader.find(request, GetJobTaskCountsResponse, "JobNotFound", "JobBeingDeleted")
+
+
+def ended_early(job: CloudJob) -> bool:
+    """Whether the job has completed, and not because its tasks had."""
+    info = job.execution_info
+    return job.state == job_pb2.JOB_STATE_COMPLETED and (
+        info.terminate_reason not in _TASKS_COMPLETED or info.HasField("scheduling_error")
+    )
+
+
+def _uncounted_sample(job: CloudJob) -> JobSample:
+    sample: JobSample = copy_shared(job, JobSample)
+    sample.MergeFrom(copy_shared(job.execution_info, JobSample))
+    sample.ended_early = ended_early(job)
+    keep_safe(sample.scheduling_error.details)
+    return sample
