@@ -1,4 +1,4 @@
-"""A workload that keeps two pools and two jobs moving for ever, in bounded memory."""
+"""A workload that keeps two pools and two jobs moving for ever, in bounded memory. A third job has ended."""
 
 from contextlib import suppress
 from dataclasses import dataclass
@@ -7,19 +7,23 @@ from random import Random
 
 from .errors import BatchError
 from .model.account import Account
+from .model.node import NodeState
 from .model.task import TaskState
 from .model.timeline import Timer
+from .specs.common import MetadataItem
 from .specs.job import JobConstraints, JobSpec, PoolInfo
 from .specs.machine import ImageReference, VirtualMachineConfiguration
 from .specs.pool import PoolSpec, Resize, StartTask, VacateOption
 from .specs.task import TaskSpec
-from .ticks import MINUTE, from_seconds
+from .ticks import MINUTE, Duration, from_seconds
 
 WARM_UP = 5 * MINUTE
 
 _MAX_WAITING = 8
 _MAX_TASKS = 40
 _MAX_LOW_PRIORITY = 3
+_FILM_TEAM = (MetadataItem("team", "film"),)
+_DATA_TEAM = (MetadataItem("team", "data"),)
 _UBUNTU = VirtualMachineConfiguration(
     image_reference=ImageReference(publisher="canonical", offer="ubuntu-24_04-lts", sku="server"),
     node_agent_sku_id="batch.node.ubuntu 24.04",
@@ -36,6 +40,7 @@ class _Workload:
     task_gap: tuple[float, float]
     task_length: tuple[int, int]
     failure_rate: float
+    preemption_rate: float = 0
 
 
 _WORKLOADS = (
@@ -48,12 +53,14 @@ _WORKLOADS = (
             target_dedicated_nodes=3,
             task_slots_per_node=2,
             start_task=StartTask("/bin/sh -c 'sleep 3'"),
+            metadata=_FILM_TEAM,
         ),
         JobSpec(
             "frames",
             PoolInfo("render"),
             "Frames of a film",
             constraints=JobConstraints(max_task_retry_count=1),
+            metadata=_FILM_TEAM,
         ),
         task_name="frame",
         task_gap=(0.5, 2),
@@ -68,12 +75,14 @@ _WORKLOADS = (
             virtual_machine_configuration=_UBUNTU,
             target_dedicated_nodes=2,
             task_slots_per_node=4,
+            metadata=_DATA_TEAM,
         ),
-        JobSpec("reports", PoolInfo("analytics"), "Usage reports"),
+        JobSpec("reports", PoolInfo("analytics"), "Usage reports", metadata=_DATA_TEAM),
         task_name="report",
         task_gap=(2, 5),
         task_length=(10, 40),
         failure_rate=0.06,
+        preemption_rate=0.4,
     ),
 )
 
@@ -81,6 +90,23 @@ _WORKLOADS = (
 def start_demo(account: Account) -> None:
     for workload in _WORKLOADS:
         _Operator(account, workload).start()
+    _add_overrunning_job(account)
+
+
+def _add_overrunning_job(account: Account) -> None:
+    """It meets its time limit during the warm-up, and leaves tasks that will never start."""
+    job = account.create_job(
+        JobSpec(
+            "yearly",
+            PoolInfo("analytics"),
+            "Reports for a year",
+            max_parallel_tasks=1,
+            constraints=JobConstraints(max_wall_clock_time=Duration(2 * MINUTE)),
+            metadata=_DATA_TEAM,
+        )
+    )
+    for month in range(1, 13):
+        job.add_task(TaskSpec(f"month-{month:02}", "/bin/sh -c 'sleep 30'"))
 
 
 class _Operator:
@@ -122,12 +148,16 @@ class _Operator:
         return TaskSpec(f"{self._workload.task_name}-{next(self._numbers):06}", f"/bin/sh -c '{command}'")
 
     def _tend(self) -> None:
-        """Now and then reimage a node; otherwise change the number of low-priority ones."""
+        """Now and then reimage a node or lose one; otherwise change the number of low-priority ones."""
         self._pool_timer.after(from_seconds(self._random.uniform(12, 25)), self._tend)
         size, nodes = self._pool.size, list(self._pool.nodes)
+        spot = [node for node in nodes if node.schedulable and not node.dedicated]
         with suppress(BatchError):
             if nodes and self._random.random() < 0.15:
                 self._random.choice(nodes).reimage(VacateOption.REQUEUE)
+                return
+            if spot and self._random.random() < self._workload.preemption_rate:
+                self._random.choice(spot).lose(NodeState.PREEMPTED)
                 return
             others = [n for n in range(_MAX_LOW_PRIORITY + 1) if n != size.target_low_priority_nodes]
             self._pool.resize(

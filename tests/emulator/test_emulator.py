@@ -92,12 +92,21 @@ class TestDemo:
     async def test_it_starts_warm(self, sdk):
         pools = await every(sdk.list_pools(expand=["stats"]))
         jobs = await every(sdk.list_jobs(expand=["stats"]))
-        assert {job.id: job.pool_info.pool_id for job in jobs} == {"frames": "render", "reports": "analytics"}
+        assert {job.id: job.pool_info.pool_id for job in jobs} == {
+            "frames": "render",
+            "reports": "analytics",
+            "yearly": "analytics",
+        }
         assert [pool.pool_statistics.resource_statistics.avg_cpu_percentage > 10 for pool in pools] == [
             True
         ] * 2
         counts = (await sdk.get_job_task_counts("frames")).task_counts
         assert min(counts.running, counts.succeeded, counts.failed) > 0
+
+    async def test_it_starts_with_trouble_to_look_at(self, sdk):
+        assert "preempted" in [node.state for node in await every(sdk.list_nodes("analytics"))]
+        assert (await sdk.get_job("yearly")).execution_info.termination_reason == "MaxWallClockTimeExpiry"
+        assert (await sdk.get_job_task_counts("yearly")).task_counts.active == 8
 
     async def test_tasks_and_pools_change_every_few_seconds(self, rest, emulator):
         emulator.advance(3600)
@@ -127,5 +136,5 @@ class TestDemo:
             await sdk.delete_task("reports", id)
         emulator.advance(600)
         assert [pool.id for pool in await every(sdk.list_pools())] == ["analytics"]
-        assert [job.id for job in await every(sdk.list_jobs())] == ["reports"]
+        assert [job.id for job in await every(sdk.list_jobs())] == ["reports", "yearly"]
         assert "running" in (await task_states(sdk, "reports")).values()
