@@ -31,6 +31,7 @@ WATCHES = {
 # With no window to speak of, a client that stops reading holds the server back after a message or two.
 _NO_BUFFER = [("grpc.http2.bdp_probe", 0), ("grpc.http2.lookahead_bytes", 1)]
 _QUIET_TURNS = 8  # Of the event loop: more than it takes a timer to start a poll, or a poll to wake a stream.
+_QUIET_TURNS_WITH_LOAD = 32  # There, polls start and wake each other.
 
 
 @dataclass
@@ -50,6 +51,7 @@ class Client:
         )
         self._reading = asyncio.Event()
         self._token_from = None
+        self.has_load = fields.get("include_load", False)
         self.history = History(collection, ids)
         self.samples, self.token, self.messages = {}, "", []
         self.error = self.sender = self.task = None
@@ -189,8 +191,8 @@ class Rig:
         def is_quiet():
             return not self._polls and all(client.is_settled for client in self.clients + self.waiters)
 
-        turns = 0
-        while turns < _QUIET_TURNS:
+        turns, has_load = 0, any(client.has_load for client in self.clients)
+        while turns < (_QUIET_TURNS_WITH_LOAD if has_load else _QUIET_TURNS):
             turns = turns + 1 if is_quiet() else 0
             await until(is_quiet)
             await asyncio.sleep(0)

@@ -102,3 +102,43 @@ async def test_no_sample_holds_a_command_line_or_a_signed_url(rig, api, watch):
     assert SECRET.encode() not in sent
     assert b"BlobAccessDenied" in sent
     assert b"input.csv" in sent
+
+
+async def test_a_job_says_whether_it_ended_early_and_why(rig, api, emulator):
+    await api.CreateJob(job=job("finished"))
+    await api.CreateTask(job_id="finished", task=task("t", "sleep 1"))
+    await api.UpdateJob(
+        job_id="finished", job={"on_all_tasks_complete": "ON_ALL_TASKS_COMPLETE_TERMINATE_JOB"}
+    )
+    await api.CreateJob(job=job("stopped"))
+    await api.TerminateJob(job_id="stopped", terminate_reason="Wrong input")
+    emulator.advance(60)
+    jobs = (await rig.watch("jobs")).samples
+    assert {key: each.ended_early for key, each in jobs.items()} == {
+        "j": False,
+        "finished": False,
+        "stopped": True,
+    }
+    assert (jobs["stopped"].terminate_reason, jobs["j"].HasField("terminate_reason")) == (
+        "Wrong input",
+        False,
+    )
+    assert not any(each.HasField("scheduling_error") for each in jobs.values())
+
+
+async def test_a_job_that_could_not_be_scheduled_has_the_error_and_no_secret(rig):
+    def over_quota(seen, body):
+        error = {
+            "code": "AutoPoolCreationFailedWithQuotaReached",
+            "details": [{"name": "Url", "value": SECRET}],
+        }
+        if seen.path == "/jobs":
+            body["value"][0] |= {"state": "completed", "executionInfo": {"schedulingError": error}}
+
+    rig.proxy.edit = over_quota
+    sample = (await rig.watch("jobs")).samples["j"]
+    assert (sample.ended_early, sample.scheduling_error.code) == (
+        True,
+        "AutoPoolCreationFailedWithQuotaReached",
+    )
+    assert not sample.scheduling_error.details

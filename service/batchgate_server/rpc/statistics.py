@@ -20,8 +20,8 @@ _Join = Callable[[Account, Any, float | None, Collection[str]], _Watch]
 
 
 def statistics_handlers(watches: Watches, clock: Clock) -> dict[str, Handler]:
-    def pools(account: Account, _request: Any, interval: float | None, keys: Collection[str]) -> _Watch:
-        return watches.pools(account, interval, keys)
+    def pools(account: Account, request: Any, interval: float | None, keys: Collection[str]) -> _Watch:
+        return (watches.loads if request.include_load else watches.pools)(account, interval, keys)
 
     def jobs(account: Account, _request: Any, interval: float | None, keys: Collection[str]) -> _Watch:
         if len(keys) > MAX_NAMED_JOBS:

@@ -20,6 +20,7 @@ class Delta:
     removed: Collection[str] = ()
     afresh: bool = False  # What is held no longer counts: `updated` is the whole collection.
     respelt: bool = False  # An id came back in another case.
+    age: float = 0  # Seconds by which its oldest part was read before the poll began.
 
 
 class Position(NamedTuple):

@@ -42,7 +42,7 @@ SourceT = TypeVar("SourceT", bound=Source)
 
 class CollectionId(NamedTuple):
     account: str  # Its alias.
-    kind: str  # "pools", "jobs", "nodes" or "tasks".
+    kind: str  # "pools", "load", "jobs", "nodes" or "tasks".
     parent: str = ""  # The path of its pool or job.
 
     def __str__(self) -> str:
@@ -97,6 +97,7 @@ class Poller(Generic[SourceT]):
         self._intervals: Counter[float] = Counter()
         self._wanted: Counter[str] = Counter()
         self._rescheduled = new_alarm()
+        self._polling: asyncio.Timeout | None = None  # Expiring it cancels the poll that is under way.
         self.notifier = Notifier()
         self.task = asyncio.create_task(self._run(), name=f"poll {name}")
 
@@ -125,6 +126,9 @@ class Poller(Generic[SourceT]):
     def leave(self, interest: Interest) -> None:
         _discount(self._intervals, [interest.interval])
         _discount(self._wanted, interest.keys or [_ALL])
+        if self.is_idle and self._polling:
+            self._polling.reschedule(0)
+            self._polling = None
 
     def check(self, first_poll: int) -> None:
         """Raises if it is all over for a reader that counts polls from `first_poll` on."""
@@ -150,11 +154,23 @@ class Poller(Generic[SourceT]):
             elif (due := ended + min(self._intervals)) > self.clock.monotonic():
                 await self.clock.wait(self._rescheduled, due)
             else:
-                began = self.clock.monotonic()
-                has_news = await self._poll()
+                has_news = await self._poll_while_watched()
                 ended = self.clock.monotonic()
-                self._seconds.observe(ended - began)
-                await self.notifier.notify(has_news=has_news)
+                if has_news is not None:
+                    await self.notifier.notify(has_news=has_news)
+
+    async def _poll_while_watched(self) -> bool | None:
+        """None if the last watcher left before the poll was over."""
+        began = self.clock.monotonic()
+        try:
+            async with asyncio.timeout(None) as self._polling:
+                has_news = await self._poll()
+        except TimeoutError:
+            return None
+        finally:
+            self._polling = None
+        self._seconds.observe(self.clock.monotonic() - began)
+        return has_news
 
     async def _poll(self) -> bool:
         """Returns whether there is news for subscribers that are up to date."""
@@ -181,7 +197,8 @@ class Poller(Generic[SourceT]):
                     request_id=error.request_id,
                 )
             return True
-        self.read_time, self.read_at, self.failure = began, began_at, None
+        self.read_time, self.read_at = max(self.read_time, began - delta.age), began_at - delta.age
+        self.failure = None
         if earlier:
             log.info("polls work again", watch=str(self.name))
         return earlier is not None or self.ledger.changed_at == self.ledger.version

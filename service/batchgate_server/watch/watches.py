@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from contextlib import AbstractContextManager
+from functools import partial
 
 from batchgate.v1.sample_pb2 import JobSample, NodeSample, PoolSample
 from batchgate_codec import Decoder
@@ -12,6 +13,7 @@ from batchgate_server.watch.cursor import Cursor, TaskCursor
 from batchgate_server.watch.hub import Hub
 from batchgate_server.watch.poller import CollectionId
 from batchgate_server.watch.sources.jobs import JobSource
+from batchgate_server.watch.sources.load import LoadCursor, LoadSource
 from batchgate_server.watch.sources.nodes import NodeSource
 from batchgate_server.watch.sources.pools import PoolSource
 from batchgate_server.watch.sources.tasks import TaskSource
@@ -36,6 +38,17 @@ class Watches:
             return PoolSource(self.reader(account), self._hub.clock)
 
         return self._hub.join(CollectionId(account.alias, "pools"), source, Cursor, interval, keys)
+
+    def loads(
+        self, account: Account, interval: float | None, keys: Collection[str] = ()
+    ) -> AbstractContextManager[Cursor[PoolSample]]:
+        """Pools, with their `load`."""
+
+        def source() -> LoadSource:
+            pools, jobs = partial(self.pools, account), partial(self.jobs, account)
+            return LoadSource(self._hub.clock, pools, jobs, partial(self.nodes, account))
+
+        return self._hub.join(CollectionId(account.alias, "load"), source, LoadCursor, interval, keys)
 
     def jobs(
         self, account: Account, interval: float | None, keys: Collection[str] = ()

@@ -1,0 +1,179 @@
+"""The source of pool samples with load. It sends no request: it joins the pool, job and node polls."""
+
+from collections.abc import Callable, Collection, Set
+from contextlib import AbstractContextManager, ExitStack
+from functools import partial
+from math import inf
+from typing import Any, Generic, Self
+
+import structlog
+
+from batchgate.v1.job_pb2 import JOB_STATE_ACTIVE
+from batchgate.v1.node_pb2 import COMPUTE_NODE_STATE_IDLE, COMPUTE_NODE_STATE_RUNNING
+from batchgate.v1.sample_pb2 import JobSample, NodeSample, PoolLoad, PoolSample
+from batchgate_server.background import all_of, in_turns
+from batchgate_server.batch.errors import BatchError
+from batchgate_server.clock import Clock
+from batchgate_server.errors import LimitError
+from batchgate_server.watch.cursor import Cursor
+from batchgate_server.watch.entries import S
+from batchgate_server.watch.ledger import Delta, Ledger
+from batchgate_server.watch.poller import Poller
+from batchgate_server.watch.sources.diff import Diff
+from batchgate_server.watch.sources.pools import POOLS
+
+log = structlog.get_logger()
+
+Join = Callable[[float], AbstractContextManager[Cursor[S]]]
+"""Joins a collection's poller, asking for that many seconds between polls."""
+
+_USABLE = (COMPUTE_NODE_STATE_IDLE, COMPUTE_NODE_STATE_RUNNING)
+
+
+class _Input(Generic[S]):
+    """A collection that load is made from. It is polled on demand, unless others keep it fresh anyway."""
+
+    def __init__(self, join: Join[S]) -> None:
+        self._join = join
+        self._stack = ExitStack()
+        self._cursor = self._stack.enter_context(join(inf))
+        self.read_at = inf  # When the poll that was read last began.
+
+    def close(self) -> None:
+        self._stack.close()
+
+    async def read(self, not_before: float) -> dict[str, S]:
+        """The samples of a poll that was not read before, and that began at that time or later."""
+        cursor = self._cursor
+        with self._join(0):
+            while not ((is_new := await cursor.next_poll()) and cursor.read_at >= not_before):
+                if cursor.failure and not is_new:
+                    raise cursor.failure.error.with_traceback(None)
+        self.read_at = cursor.read_at
+        return {key: sample async for key, sample in cursor.changes(None) if sample}
+
+
+class LoadSource:
+    kind = POOLS
+    gone_code: str | None = None
+
+    def __init__(
+        self,
+        clock: Clock,
+        join_pools: Join[PoolSample],
+        join_jobs: Join[JobSample],
+        join_nodes: Callable[[str, float], AbstractContextManager[Cursor[NodeSample]]],
+    ) -> None:
+        self._clock = clock
+        self._join_pools, self._join_jobs, self._join_nodes = join_pools, join_jobs, join_nodes
+        self._nodes: dict[str, _Input[NodeSample]] = {}  # Of the pools that are running a task.
+        self._is_over_limit = False
+        self._watchers = 0
+        self._last_joined_at = -inf
+
+    def add_watcher(self) -> None:
+        """The inputs are held while anyone watches. A newcomer must get no poll that began before it came."""
+        if not self._watchers:
+            with ExitStack() as stack:
+                self._pools = _Input(self._join_pools)
+                stack.callback(self._pools.close)
+                self._jobs = _Input(self._join_jobs)
+                stack.pop_all()
+        self._watchers += 1
+        self._last_joined_at = self._clock.monotonic()
+
+    def remove_watcher(self) -> None:
+        self._watchers -= 1
+        if not self._watchers:
+            self._pools.close()
+            self._jobs.close()
+            self._follow_nodes_of(set())
+
+    async def poll(self, held: Ledger[PoolSample], wanted: Set[str] | None) -> Delta:
+        began, not_before = self._clock.monotonic(), self._last_joined_at
+        pools: dict[str, PoolSample] = {}
+        queues: dict[str, PoolLoad] = {}
+
+        async def read_pools() -> None:
+            listed = await self._pools.read(not_before)
+            pools.update({key: pool for key, pool in listed.items() if wanted is None or key in wanted})
+            self._follow_nodes_of({key for key, pool in pools.items() if _has_running_nodes(pool)})
+            await all_of(self._add_busy_slots(key, pool, not_before) for key, pool in pools.items())
+
+        async def read_jobs() -> None:
+            queues.update(await _queues((await self._jobs.read(not_before)).values()))
+
+        await all_of([read_pools(), read_jobs()])
+        diff = Diff(POOLS, held)
+        async for key, pool in in_turns(pools.items()):
+            pool.load.MergeFrom(queues.get(key, _NO_QUEUE))
+            diff.see(pool)
+        diff.drop(diff.held.keys() - pools.keys())
+        nodes_read_at = (each.read_at for each in self._nodes.values())
+        diff.delta.age = began - min(began, self._pools.read_at, self._jobs.read_at, *nodes_read_at)
+        return diff.delta
+
+    async def _add_busy_slots(self, key: str, pool: PoolSample, not_before: float) -> None:
+        """Nodes that cannot be listed are no reason to fail the watchers of other pools."""
+        if nodes := self._nodes.get(key):
+            try:
+                busy = _busy_slots((await nodes.read(not_before)).values())
+            except BatchError:  # The nodes' poller has logged it.
+                self._nodes.pop(key, nodes).close()
+            else:  # The node counts and the node list are read apart, and the counts may lag.
+                pool.load.busy_slots = min(busy, pool.usable_slots)
+        elif pool.HasField("usable_slots") and not _has_running_nodes(pool):
+            pool.load.busy_slots = 0
+
+    def _follow_nodes_of(self, keys: Set[str]) -> None:
+        """And of no other pools."""
+        for key in self._nodes.keys() - keys:
+            self._nodes.pop(key).close()
+        try:
+            for key in keys - self._nodes.keys() if self._watchers else ():
+                self._nodes[key] = _Input(partial(self._join_nodes, key))
+        except LimitError as error:
+            if not self._is_over_limit:
+                log.warning("a limit leaves some pools' busy slots unknown", limit=error.setting)
+        self._is_over_limit = self._nodes.keys() != keys
+
+
+class LoadCursor(Cursor[PoolSample]):
+    __slots__ = ("_source",)
+
+    def __init__(self, poller: Poller[LoadSource], keys: Collection[str]) -> None:
+        super().__init__(poller, keys)
+        self._source = poller.source
+
+    def __enter__(self) -> Self:
+        self._source.add_watcher()
+        return super().__enter__()
+
+    def __exit__(self, *_: Any) -> None:
+        super().__exit__()
+        self._source.remove_watcher()
+
+
+_NO_QUEUE = PoolLoad(queued_tasks=0, queued_slots=0)
+
+
+def _has_running_nodes(pool: PoolSample) -> bool:
+    return bool(pool.node_counts.dedicated.running or pool.node_counts.low_priority.running)
+
+
+def _busy_slots(nodes: Collection[NodeSample]) -> int:
+    return sum(node.running_task_slots_count for node in nodes if node.state in _USABLE)
+
+
+async def _queues(jobs: Collection[JobSample]) -> dict[str, PoolLoad]:
+    """By pool. A pool with an active job that Batch has not counted has no figures."""
+    queues: dict[str, PoolLoad] = {}
+    uncounted = set()
+    async for job in in_turns(jobs):
+        if job.state == JOB_STATE_ACTIVE:
+            queue = queues.setdefault(key := job.pool_id.lower(), PoolLoad())
+            queue.queued_tasks += job.task_counts.active
+            queue.queued_slots += job.task_slot_counts.active
+            if not job.HasField("task_counts"):
+                uncounted.add(key)
+    return queues | {key: PoolLoad() for key in uncounted}
