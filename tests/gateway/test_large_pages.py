@@ -47,6 +47,39 @@ async def test_a_cut_page_needs_no_order(stub, stub_api):
     assert [task.id for task in (*first.tasks, *rest.tasks)] == ["m", "z", "b_", "ba", "a"]
 
 
+def twins(*days, dated=True):
+    """Jobs of one id, from a schedule that was created on each of these days. Three fill a response."""
+    return [
+        {"id": "s:job-1", "priority": day, "displayName": "x" * 1_300_000}
+        | ({"creationTime": f"2026-01-0{day}T00:00:00Z"} if dated else {})
+        for day in days
+    ]
+
+
+@pytest.mark.parametrize("later", [[5, 4, 3, 2, 1], [4, 3, 2, 1], [1, 3, 5, 2, 4], [6, 5, 4, 3, 2, 1]])
+async def test_a_cut_page_tells_apart_the_jobs_of_one_id(stub, stub_api, later):
+    stub.answer_in_turn({"value": twins(5, 4, 3, 2, 1)}, {"value": twins(*later)})
+    first = await stub_api.ListJobs()
+    rest = await stub_api.ListJobs(page_token=first.next_page_token)
+    assert sorted(job.priority for job in (*first.jobs, *rest.jobs)) == sorted({5, *later})
+
+
+async def test_jobs_of_one_id_are_counted_if_the_mask_leaves_out_their_creation_time(stub, stub_api):
+    stub.answer = {"value": twins(7, 6, 5, 4, 3, 2, 1, dated=False)}
+    token, pages = "", []
+    for _ in range(3):
+        page = await stub_api.ListJobs(read_mask={"paths": ["priority", "display_name"]}, page_token=token)
+        token = page.next_page_token
+        pages.append([job.priority for job in page.jobs])
+    assert (pages, token) == ([[7, 6, 5], [4, 3, 2], [1]], "")
+
+
+async def test_a_stored_token_that_marks_jobs_by_id_alone_resumes_a_cut_page(stub, stub_api):
+    stub.answer = {"value": twins(5, 4, 3, 2, 1)}
+    rest = await stub_api.ListJobs(page_token="lgHECOGvFcE1R1INoJPEBmF-fYxWNMQGYX59jFY0xAZhfn2MVjQAxAA")
+    assert [job.priority for job in rest.jobs] == [2, 1]
+
+
 async def test_a_malformed_item_is_named_by_its_place_in_the_whole_page(stub, stub_api):
     stub.answer = {"value": [*({"id": f"t{number}"} for number in range(777)), {"creationTime": "soon"}]}
     assert "value[777].creationTime" in (await failure(stub_api.ListTasks(job_id="j"))).message

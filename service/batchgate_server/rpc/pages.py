@@ -1,11 +1,13 @@
 """List pages: their tokens, and the cut that keeps a response within gRPC's default limit."""
 
+from collections import Counter
 from typing import Annotated, Any, Self
 
 import msgspec
 from grpc import StatusCode
 from msgspec.structs import replace
 
+from batchgate.v1.job_pb2 import CloudJob
 from batchgate_codec import Decoder, InvalidFieldError
 from batchgate_server import tokens
 from batchgate_server.batch.decoding import decode, next_skiptoken
@@ -26,7 +28,7 @@ class Position(msgspec.Struct, array_like=True, frozen=True, tag=1):
 
     request: bytes  # A digest of the listing.
     skiptoken: str  # Batch's page.
-    # Digests of the ids sent from a page that was cut. Batch promises no order, and items come and go.
+    # A mark for each item sent from a page that was cut. Batch promises no order, and items come and go.
     sent: list[bytes]
     pages: Annotated[int, msgspec.Meta(lt=2**32)] = 0  # How many of Batch's pages came before.
     landmark: bytes = b""  # A digest of an earlier skiptoken. It moves ever less often, so any loop meets it.
@@ -47,15 +49,15 @@ class Position(msgspec.Struct, array_like=True, frozen=True, tag=1):
     def respond(self, response_type: Any, field: str, page: Page, decoder: Decoder) -> bytes:
         """The serialized response to Batch's page: the list in `field`, and the token."""
         parts = []
-        seen_again: set[bytes] = set()
+        unseen = Counter(self.sent)
         for first in range(0, len(page.value), _ITEMS_PER_PART):
             items = getattr(part := response_type(), field)
             for index, item in enumerate(page.value[first : first + _ITEMS_PER_PART], first):
                 decode(decoder, item, items.add(), index)
-            seen_again |= self._drop_sent(items)
+            _drop_sent(items, unseen)
             parts.append(part.SerializeToString())
         if skiptoken := next_skiptoken(page):
-            token = tokens.pack(self._next(skiptoken, seen_again))
+            token = tokens.pack(self._next(skiptoken, unseen))
             parts.append(response_type(next_page_token=token).SerializeToString())
         data = b"".join(parts)  # Protobuf reads messages in a row as one.
         return data if len(data) <= _ITEM_BYTES else self._cut(response_type.FromString(data), field)
@@ -68,25 +70,35 @@ class Position(msgspec.Struct, array_like=True, frozen=True, tag=1):
             response.next_page_token = tokens.pack(replace(self, sent=sent))
         return bytes(response.SerializeToString())
 
-    def _next(self, skiptoken: str, seen_again: set[bytes]) -> Self:
+    def _next(self, skiptoken: str, unseen: Counter[bytes]) -> Self:
         digest, pages = tokens.digest(skiptoken), self.pages + 1
         if skiptoken == self.skiptoken or digest == self.landmark:
             raise BadReplyError("links back to an earlier page")
         # New items, or a smaller page size, can push sent ones into a later page.
-        sent = [mark for mark in self.sent if mark not in seen_again]
+        sent = list(unseen.elements())
         landmark = digest if pages.bit_count() == 1 else self.landmark
         return replace(self, skiptoken=skiptoken, sent=sent, pages=pages, landmark=landmark)
 
-    def _drop_sent(self, items: Any) -> set[bytes]:
-        sent, dropped = set(self.sent), set()
-        for index in reversed(range(len(items) if sent else 0)):
-            if (mark := _mark(items[index])) in sent:
-                dropped.add(mark)
-                del items[index]
-        return dropped
+
+def _drop_sent(items: Any, unseen: Counter[bytes]) -> None:
+    """Each mark drops one item and is used up, so items that share a mark are counted."""
+    dropped = []
+    for index, item in enumerate(items if unseen else ()):
+        if mark := next((each for each in (_mark(item), _id_mark(item)) if unseen[each]), None):
+            unseen[mark] -= 1
+            dropped.append(index)
+    for index in reversed(dropped):
+        del items[index]
 
 
 def _mark(item: Any) -> bytes:
+    """Batch repeats the id of a job whose schedule was created again."""
+    if isinstance(item, CloudJob) and item.HasField("creation_time"):
+        return tokens.digest(item.id.lower(), item.creation_time.ToJsonString())[:_MARK_BYTES]
+    return _id_mark(item)
+
+
+def _id_mark(item: Any) -> bytes:
     key = next((str(getattr(item, name)).lower() for name in _KEYS if hasattr(item, name)), None)
     return tokens.digest(key or item.SerializeToString(deterministic=True))[:_MARK_BYTES]
 
