@@ -38,6 +38,16 @@ async def test_no_operation_believes_a_stray_reply(stub, stub_api, name):
             assert (failed.code, failed.reason) == (StatusCode.INTERNAL, "BAD_REPLY"), route.name
 
 
+async def test_no_write_believes_its_own_status_from_another_server(stub, stub_api):
+    for route in routes().values():
+        if not route.is_read:
+            body = b'{"value": [{"taskId": "x"}], "numberOfFilesUploaded": 0}' if route.reply else b""
+            stub.answer = stray(route.shape.status, body)
+            request = request_with(route, smallest_body(route), **dict.fromkeys(route.ids, "x"))
+            failed = await failure(getattr(stub_api, route.name)(request))
+            assert (failed.reason, failed.metadata["applied"]) == ("BAD_REPLY", "unknown"), route.name
+
+
 @pytest.mark.parametrize(
     ("rpc", "answer"),
     [

@@ -21,7 +21,9 @@ _parse_object = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 def check_shape(request: Request, reply: Reply) -> None:
     """Raises BadReplyError for a success that is not this operation's. A download's body is not read yet."""
     try:
-        problem = _status_problem(request, reply) or _body_problem(request, reply)
+        problem = (
+            _status_problem(request, reply) or _body_problem(request, reply) or _id_problem(request, reply)
+        )
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
         problem = "is not a page of a list" if request.shape.body is Body.PAGE else "is not a JSON object"
     if problem:
@@ -42,8 +44,6 @@ def _body_problem(request: Request, reply: Reply) -> str | None:
     match Body.NONE if reply.status == 304 else shape.body:
         case Body.NONE if reply.body:
             return f"has a body, where {request.operation} gives none"
-        case Body.NONE if reply.status in (200, 206) and not reply.request_id:
-            return "has no request-id header"  # Nothing else tells such a reply from any other server's.
         case Body.PAGE if items := reply.page().value:
             first = _parse_object(items[0])  # It is empty if it has none of the selected properties.
             if first and shape.properties.isdisjoint(first):
@@ -55,3 +55,9 @@ def _body_problem(request: Request, reply: Reply) -> str | None:
         case Body.OBJECT if shape.properties.isdisjoint(_parse_object(reply.body)):
             return f"has none of the properties that {request.operation} gives"
     return None
+
+
+def _id_problem(request: Request, reply: Reply) -> str | None:
+    """Only a read's JSON can vouch for a reply that lacks the header."""
+    needs_id = not request.is_read or (request.shape.body is Body.NONE and reply.status != 304)
+    return "has no request-id header" if needs_id and not reply.request_id else None
