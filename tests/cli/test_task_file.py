@@ -67,6 +67,59 @@ def test_every_layout_gives_the_same_tasks_however_it_is_saved(layout):
             assert sent(LAYOUTS[layout].replace("\n", newline).encode(encoding)) == BOTH
 
 
+@pytest.mark.parametrize(
+    ("before", "rest"),
+    [
+        ("C:", r"\temp\new\run.bat"),
+        ("dir C:", r"\bin"),
+        ("dir C:", r"\runs"),
+        ("cmd /c dir d:", r"\new"),
+        (r"cmd /c \"C:", r"\tools and more\""),
+        (r"C:\\data", r"\new.txt"),
+        (r"C:\\Program Files", r"\tools"),
+        ("dir %AZ_BATCH_TASK_DIR%", r"\new"),
+        ("ls $env:AZ_BATCH_TASK_DIR", r"\temp"),
+        (r"dir \\server", r"\new"),
+        ("python .", r"\new.py"),
+        ("cd ..", r"\tests"),
+        ("dir out", r"\bin"),
+        ("dir out", r"\frames"),
+        ("dir out", r"\results"),
+        ("type data", r"\train.csv"),
+        ("apps", r"\node.EXE"),
+    ],
+)
+def test_a_windows_path_whose_backslash_makes_an_escape_is_refused(before, rest):
+    message = refusal(f'{dumps(SECOND, None)}\n{{"id": "a", "commandLine":\n"{before}{rest}"}}')
+    assert message.startswith(f"line 3, column {len(before) + 2}: JSON reads {rest[:2]} as a")
+    assert "Double each backslash" in message
+
+
+def test_a_property_that_holds_a_path_needs_no_other_sign_of_one():
+    task = r'{"id": "a", "commandLine": "x", "resourceFiles": [{"httpUrl": "u", "filePath": "in\new"}]}'
+    assert r"JSON reads \n as a line break" in refusal(task)
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "bash -c 'set -e\nrun.sh\ndocker build .\ncd ..\n./test.sh\necho done.\n'",
+        "python -c 'for x in y:\n\tprint(x)\nif a:\n  pass'",
+        "printf 'name\tsize\n%s:\t%d\nUsage:\nrun' | tr -d '\r' | cut -d '\t' -f 1",
+        "powershell cd C:\\work\r\nls C:\\temp\\new\necho done\n\ttool.exe",
+        "C:\\temp\\new\\run.bat \\\\server\\tools",
+    ],
+)
+def test_deliberate_escapes_are_kept(command):
+    assert sent(dumps(SECOND | {"commandLine": command})) == [SECOND | {"commandLine": command}]
+
+
+def test_a_line_break_that_looks_like_part_of_a_path_can_be_written_as_the_message_says():
+    task = r'{"id": "a", "commandLine": "echo plan B:\necho go"}'
+    assert refusal(task).endswith(r"write \u000a.")
+    assert sent(task.replace(r"\n", r"\u000a"))[0]["commandLine"] == "echo plan B:\necho go"
+
+
 def test_names_and_enum_values_are_read_as_az_reads_them():
     task = {
         "ID": "a",
@@ -322,6 +375,7 @@ def test_a_bad_property_is_refused_with_its_line_task_and_path(member, problem):
         ("```json\n{}\n```", "line 1, column 1: not JSON: that is a Markdown code fence"),
         ("{'id': 'a'}", "line 1, column 2: not JSON: JSON needs straight double quotes"),
         ('{"id": "C:\\dir"}', "line 1, column 11: not JSON: a backslash must be doubled"),
+        (r'{"id": "C:\users"}', "line 1, column 12: not JSON: a backslash must be doubled"),
         ('[{"id": "a"}\n', "line 2, column 1: not JSON: the file ends too soon"),
         ('{\n"id": "é"}'.encode("cp1252"), "line 2: not UTF-8 text"),
         pytest.param("[" * 100_000, "line 1: nested too deeply", id="deep"),

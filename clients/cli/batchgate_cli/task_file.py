@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from batchgate_cli.task_json import BadPropertyError, Members, Steps, folded, to_task
+from batchgate_cli.windows_paths import single_backslash
 from batchgate_text import to_text
 
 _LARGEST_TASK = 2**20  # Batch takes no larger request.
@@ -22,6 +23,7 @@ _SLIPS = {
     r"\\(?![\"\\/bfnrtu])": "a backslash must be doubled",
     r"\s*\Z": "the file ends too soon",
 }
+_CONTROLS = {"b": "backspace", "f": "form feed", "n": "line break", "r": "carriage return", "t": "tab"}
 
 
 class TaskFileError(Exception):
@@ -67,6 +69,8 @@ def _entries(text: str) -> Iterator[tuple[int, Steps, Any]]:
         raise TaskFileError(f"{_not_json(slip)}. A task file is JSON, and no other format.")
     while start < len(text):
         value, end = _parse(text, start)
+        if (backslash := single_backslash(text, start, end)) is not None:
+            raise TaskFileError(_misread_path(text, backslash))
         try:
             at, value = _unwrapped(value) if isinstance(value, Members) else ((), value)
         except BadPropertyError as error:
@@ -102,6 +106,16 @@ def _parse(text: str, start: int) -> tuple[Any, int]:
         raise TaskFileError(f"line {line}: nested too deeply, or has too long a number") from None
 
 
+def _misread_path(text: str, backslash: int) -> str:
+    line, column = text.count("\n", 0, backslash) + 1, backslash - text.rfind("\n", 0, backslash)
+    escape = text[backslash : backslash + 2]
+    name, code = _CONTROLS[escape[1]], ord(json.loads(f'"{escape}"'))
+    return (
+        f"line {line}, column {column}: JSON reads {escape} as a {name}, but this looks like a Windows path. "
+        rf"Double each backslash, as in C:\\temp. If you do mean a {name}, write \u{code:04x}."
+    )
+
+
 def _not_json(error: json.JSONDecodeError) -> str:
     return f"line {error.lineno}, column {error.colno}: not JSON: {_cause(error)}"
 
@@ -110,6 +124,8 @@ def _cause(error: json.JSONDecodeError) -> str:
     before, rest = error.doc[: error.pos].rstrip(), error.doc[error.pos :]
     if before.endswith(",") and rest.startswith(("]", "}")):
         return "a comma follows the last item"
+    if before.endswith("\\") and rest.startswith("u"):
+        return "a backslash must be doubled"
     slip = next((cause for pattern, cause in _SLIPS.items() if re.match(pattern, rest)), None)
     return slip or (error.msg[0].lower() + error.msg[1:]).removesuffix(" at").removesuffix(" starting")
 
