@@ -48,6 +48,35 @@ async def test_a_task_waits_for_ids_and_ranges_even_of_tasks_to_come(sdk, emulat
     assert (states["last"], states["never"]) == ("running", "active")
 
 
+@pytest.mark.parametrize(("first", "second"), [("4", "04"), ("04", "4")])
+@pytest.mark.parametrize(("code", "state"), [(0, "completed"), (1, "active")])
+async def test_of_two_tasks_with_one_number_the_first_to_complete_decides(
+    sdk, emulator, first, second, code, state
+):
+    twins = task_body(first, f"sleep 5; exit {code}"), task_body(second, f"sleep 20; exit {1 - code}")
+    early, late = (task_body(name, "exit 0", dependsOn=after(ranges=[(4, 4)])) for name in ("early", "late"))
+    await set_up(sdk, emulator, *twins, early, job=DEPENDENT, nodes=2)
+    emulator.advance(60)
+    await sdk.create_task("job", late)
+    emulator.advance(60)
+    assert await task_states(sdk) == {"4": "completed", "04": "completed", "early": state, "late": state}
+
+
+@pytest.mark.parametrize("undo", ["delete_task", "reactivate_task"])
+@pytest.mark.parametrize(("failing", "seconds"), [("first", 5), ("second", 40)])
+async def test_a_success_decides_once_its_failed_twin_is_undone(sdk, emulator, undo, failing, seconds):
+    twins = task_body("4", f"sleep {seconds}; exit 1"), task_body("04", "sleep 20")
+    early, late = (task_body(name, "exit 0", dependsOn=after(ranges=[(4, 4)])) for name in ("early", "late"))
+    await set_up(sdk, emulator, *twins, early, job=DEPENDENT, nodes=2)
+    emulator.advance(60)
+    assert (await task_states(sdk))["early"] == ("active" if failing == "first" else "completed")
+    await getattr(sdk, undo)("job", "4")
+    await sdk.create_task("job", late)
+    emulator.advance(60)
+    states = await task_states(sdk)
+    assert (states["early"], states["late"]) == ("completed", "completed")
+
+
 async def test_a_failure_blocks_dependents_until_it_is_reactivated_and_succeeds(sdk, emulator):
     await set_up(sdk, emulator, task_body("a", "exit 1"), task_body("b", dependsOn=after("a")), job=DEPENDENT)
     emulator.advance(60)

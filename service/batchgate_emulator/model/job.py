@@ -13,7 +13,7 @@ from msgspec.structs import asdict, replace
 from ..errors import BatchError, bad_property
 from ..specs.base import Choice
 from ..specs.job import DisableOption, JobSpec, OnAllTasksComplete, OnTaskFailure, PoolInfo
-from ..specs.task import DependencyAction, JobAction, TaskSpec, inherit
+from ..specs.task import JobAction, TaskSpec, inherit
 from ..ticks import FOREVER, SECOND
 from . import timings
 from .index import Index
@@ -177,14 +177,18 @@ class Job(Resource[JobState]):
         self.require_present()
         task.discard()
         self.untrack(task)
-        self.dependencies.revoke(task)
+        self.forget_completion(task)
         self.tasks.remove(task.id)
         self.look_again()
 
+    def forget_completion(self, task: Task) -> None:
+        for dependent in self.dependencies.revoke(task):
+            self._enqueue(dependent)
+
     def task_completed(self, task: Task) -> None:
         options = task.exit_options
-        if self.spec.uses_task_dependencies and options.dependency_action is DependencyAction.SATISFY:
-            for dependent in self.dependencies.satisfy(task):
+        if self.spec.uses_task_dependencies:
+            for dependent in self.dependencies.record(task):
                 self._enqueue(dependent)
         obeys = self.active and self.spec.on_task_failure is OnTaskFailure.PERFORM_EXIT_OPTIONS_JOB_ACTION
         if self.open and task.manager and task.manager.kill_job_on_completion:

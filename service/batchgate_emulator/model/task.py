@@ -190,7 +190,7 @@ class Task(Resource[TaskState]):
         if not self.attempts.failure:
             raise BatchError("TaskSucceeded", f"Task {self.id!r} succeeded; only a failed one can run again.")
         self._touch()
-        self.job.dependencies.revoke(self)
+        self.job.forget_completion(self)
         self.wait_again()
         self.attempts = Attempts()
 
