@@ -68,7 +68,7 @@ UNSEEN = {
     "Placement.zone_placement_policy": "its enum has one value",
     "JobUpdate.allow_task_preemption": "the emulator takes only false",
     "JobSpecification.allow_task_preemption": "the emulator takes only false",
-    "PoolSpecification.enable_auto_scale": "false takes the formula with it, which test_updates.py shows",
+    "PoolSpecification.enable_auto_scale": "false takes the formula with it, see test_update_alternatives.py",
 }
 SAME_FOR_A_JOB = {"AutoPoolSpecification.pool_lifetime_option": "only one value is allowed on a job"}
 
