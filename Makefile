@@ -2,6 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 LOCK := requirements-dev.lock
 BASELINE := .ci/baseline.binpb
+COMMENTS := service/batchgate_server/rpc/comments.json
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
 # With no trace of an account, `make run` uses the emulator. A partial account stays an error.
@@ -36,21 +37,23 @@ lint: .venv/.dev breaking  ## Run every static check
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
-	$(BIN)/mypy scripts/generate-reference clients/python/examples
+	$(BIN)/mypy --scripts-are-modules scripts/generate-comments scripts/generate-reference clients/python/examples
 	$(BIN)/lint-imports
 	$(BIN)/buf lint
 	$(BIN)/buf format --diff --exit-code
 	fresh=$$(mktemp -d) && trap 'rm -r "$$fresh"' EXIT && scripts/generate-stubs "$$fresh" && \
 	  diff -r -x __init__.py -x __pycache__ "$$fresh/batchgate/v1" clients/python/batchgate/v1 && \
 	  scripts/generate-reference "$$fresh/api" && diff -r "$$fresh/api" docs/api
+	scripts/generate-comments | diff - $(COMMENTS)
 
 format: .venv/.dev  ## Format the Python and the protos
 	$(BIN)/ruff check --fix-only
 	$(BIN)/ruff format
 	$(BIN)/buf format --write
 
-stubs: .venv/.dev  ## Generate the Python stubs and the API reference from protos/
+stubs: .venv/.dev  ## Generate the Python stubs, reflection's comments and the API reference from protos/
 	scripts/generate-stubs clients/python
+	scripts/generate-comments >$(COMMENTS)
 	scripts/generate-reference docs/api
 
 breaking: .venv/.dev  ## Check that the protos break no program written against the released contract

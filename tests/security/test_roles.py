@@ -34,7 +34,11 @@ FOR_CONTRIBUTORS = """
     ReplaceTask ResizePool StartNode StopPoolResize SubmitTasks TailTaskFile TerminateJob TerminateJobSchedule
     TerminateTask UpdateJob UpdateJobSchedule UpdatePool UploadNodeLogs
 """
-OPEN_TO_ALL = {"grpc.health.v1.Health", "grpc.reflection.v1alpha.ServerReflection"}
+OPEN_TO_ALL = {
+    "grpc.health.v1.Health",
+    "grpc.reflection.v1.ServerReflection",
+    "grpc.reflection.v1alpha.ServerReflection",
+}
 REFUSALS = (StatusCode.UNAUTHENTICATED, StatusCode.PERMISSION_DENIED)
 
 

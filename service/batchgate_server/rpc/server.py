@@ -7,13 +7,13 @@ from typing import Any
 
 import grpc
 from grpc import StatusCode
-from grpc_health.v1 import health, health_pb2, health_pb2_grpc
+from grpc_health.v1 import health_pb2, health_pb2_grpc
 from grpc_health.v1.health_pb2 import HealthCheckRequest, HealthCheckResponse
-from grpc_reflection.v1alpha import reflection
 
 from batchgate_server import contract
 from batchgate_server.rpc.calls import Handler
 from batchgate_server.rpc.dispatch import Dispatcher
+from batchgate_server.rpc.reflection import Reflection
 from batchgate_server.settings import Address, Settings
 
 _OPTIONS = [
@@ -101,9 +101,7 @@ class RpcServer:
         self._health = _Health(names)
         self._server.add_generic_rpc_handlers([_Methods(dispatcher, handlers)])
         health_pb2_grpc.add_HealthServicer_to_server(self._health, self._server)
-        reflection.enable_server_reflection(
-            [*names, health.SERVICE_NAME, reflection.SERVICE_NAME], self._server
-        )
+        self._server.add_generic_rpc_handlers([Reflection()])
 
     async def start(self, address: Address, tls: grpc.ServerCredentials | None) -> Address:
         server = self._server
