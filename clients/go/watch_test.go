@@ -204,3 +204,24 @@ func TestADeadlineOrAClosedClientEndsAWatchWithoutTrouble(t *testing.T) {
 		equal(t, lastError(t.Context(), client, none), batchgate.ErrClosed)
 	})
 }
+
+func TestAWatchOfPoolsAsksForLoadAgainWhenItResumes(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var asked []string
+		client, _ := serve(t, batchgate.Options{}, func(stream grpc.ServerStream) error {
+			var request pb.WatchPoolStatisticsRequest
+			if err := stream.RecvMsg(&request); err != nil {
+				return err
+			}
+			asked = append(asked, fmt.Sprint(request.IncludeLoad, " ", request.ResumeToken))
+			if request.ResumeToken != "" {
+				return status.Error(codes.PermissionDenied, "refused")
+			}
+			return stream.SendMsg(&pb.WatchPoolStatisticsResponse{Resync: true, Checkpoint: checkpoint("one")})
+		})
+		for range client.WatchPools(t.Context(), &pb.WatchPoolStatisticsRequest{IncludeLoad: true}, quiet) {
+		}
+		synctest.Wait()
+		equal(t, asked, []string{"true ", "true one"})
+	})
+}

@@ -7,7 +7,7 @@ import pytest
 from grpc import StatusCode
 
 import batchgate
-from batchgate.v1.statistics_service_pb2 import WatchTaskStatisticsRequest
+from batchgate.v1.statistics_service_pb2 import WatchPoolStatisticsRequest, WatchTaskStatisticsRequest
 from tests.client.scripted import HANG, scripted, step
 from tests.support.api import serve
 from tests.support.clock import until
@@ -107,6 +107,19 @@ async def test_a_cut_after_a_checkpoint_resumes_from_it():
     assert snapshots[1].trouble.since == snapshots[2].trouble.since
 
 
+@pytest.mark.parametrize("options", [{}, {"include_load": True}])
+async def test_a_watch_of_pools_asks_for_load_only_if_told_to_and_again_when_it_resumes(options):
+    async with (
+        scripted([step("p", resync=True, token="1"), CUT], [step(token="2")]) as server,
+        batchgate.connect(server.address) as client,
+        aclosing(client.watch_pools(**options)) as watch,
+    ):
+        assert [(await anext(watch)).stale for _ in range(3)] == [False, True, False]
+    assert [WatchPoolStatisticsRequest.FromString(each) for each in server.requests] == [
+        WatchPoolStatisticsRequest(resume_token=token, **options) for token in ("", "1")
+    ]
+
+
 @pytest.mark.parametrize("partial", [step("x"), step(removed_ids=["a"]), step(resync=True)])
 async def test_a_cut_between_checkpoints_shows_no_partial_set_and_drops_the_token(partial):
     snapshots, _, tokens = await play(
@@ -174,6 +187,6 @@ async def test_the_example_prints_pools_and_tasks(api, emulator):
     finally:
         process.kill()
         await process.wait()
-    assert lines[0] == "pool p: slots=1 conditions=[]\n"
+    assert lines[0] == "pool p: slots=1 busy=0 queued=0 conditions=[]\n"
     assert lines[1].startswith("task t: TASK_STATE_COMPLETED node=tvmps_")
     assert "user_cpu=0:00:0" in lines[1]

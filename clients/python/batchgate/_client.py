@@ -159,6 +159,7 @@ class Client:
         self,
         pool_ids: Iterable[str] = (),
         *,
+        include_load: bool = False,
         poll_interval: float | None = None,
         on_trouble: OnTrouble | None = None,
     ) -> AsyncGenerator[Snapshot[PoolSample], None]:
@@ -166,9 +167,10 @@ class Client:
 
         The watch outlives outages, and reports each to `on_trouble`, or else to the log. It ends when you
         leave the loop, when `on_trouble` raises, or with an `Error` that waiting cannot mend.
-        `poll_interval` asks for that many seconds between polls.
+        `poll_interval` asks for that many seconds between polls. `include_load` adds each pool's busy slots
+        and queued tasks, for which the gateway also polls every job and the busy pools' nodes.
         """
-        request = WatchPoolStatisticsRequest(pool_ids=_ids(pool_ids))
+        request = WatchPoolStatisticsRequest(pool_ids=_ids(pool_ids), include_load=include_load)
         return watch(self.statistics.WatchPoolStatistics, request, poll_interval, on_trouble)
 
     def watch_jobs(

@@ -16,7 +16,10 @@ from batchgate.v1.task_pb2 import TaskState
 
 def describe_pool(pool: PoolSample) -> str:
     slots = pool.usable_slots if pool.HasField("usable_slots") else "unknown"
-    return f"pool {pool.id}: slots={slots} conditions={[each.message for each in pool.conditions]}"
+    busy = pool.load.busy_slots if pool.load.HasField("busy_slots") else "unknown"
+    queued = pool.load.queued_tasks if pool.load.HasField("queued_tasks") else "unknown"
+    conditions = [each.message for each in pool.conditions]
+    return f"pool {pool.id}: slots={slots} busy={busy} queued={queued} conditions={conditions}"
 
 
 def describe_task(task: TaskSample) -> str:
@@ -30,7 +33,7 @@ def warn(trouble: batchgate.Trouble) -> None:
 
 
 async def print_pools(client: batchgate.Client) -> None:
-    async for snapshot in client.watch_pools(on_trouble=warn):
+    async for snapshot in client.watch_pools(include_load=True, on_trouble=warn):
         for pool_id in sorted(snapshot.updated_ids):
             print(describe_pool(snapshot.samples[pool_id]), flush=True)
         for pool_id in sorted(snapshot.removed_ids):

@@ -24,8 +24,8 @@ export interface Client {
   readonly statistics: Stub<typeof StatisticsService>;
   readonly workflows: Stub<typeof WorkflowService>;
 
-  /** Follows the named pools, or all. */
-  watchPools(options?: WatchOptions & { poolIds?: string[] }): Watch<PoolSample>;
+  /** Follows the named pools, or all. `includeLoad` adds their busy slots and queued tasks. */
+  watchPools(options?: WatchOptions & { poolIds?: string[]; includeLoad?: boolean }): Watch<PoolSample>;
   /** Follows the named jobs, or all. */
   watchJobs(options?: WatchOptions & { jobIds?: string[] }): Watch<JobSample>;
   /** Follows a pool's nodes. Throws NOT_FOUND once the pool is gone. */
@@ -53,8 +53,12 @@ export function connect(address = "127.0.0.1:50051", options: ConnectOptions = {
     statistics,
     workflows: channel.stub(WorkflowService),
 
-    watchPools: ({ poolIds, ...rest } = {}) =>
-      watch((common, call) => statistics.watchPoolStatistics({ ...common, poolIds }, call), closed, rest),
+    watchPools: ({ poolIds, includeLoad, ...rest } = {}) =>
+      watch(
+        (common, call) => statistics.watchPoolStatistics({ ...common, poolIds, includeLoad }, call),
+        closed,
+        rest,
+      ),
     watchJobs: ({ jobIds, ...rest } = {}) =>
       watch((common, call) => statistics.watchJobStatistics({ ...common, jobIds }, call), closed, rest),
     watchNodes: (poolId, rest = {}) =>

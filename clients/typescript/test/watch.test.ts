@@ -12,7 +12,7 @@ import {
 } from "batchgate/v1/statistics_service_pb";
 import { TaskState } from "batchgate/v1/task_pb";
 import { RetryInfoSchema } from "../src/gen/details_pb.js";
-import { serve } from "./gateway.js";
+import { all, serve } from "./gateway.js";
 
 type Step = MessageInitShape<typeof WatchTaskStatisticsResponseSchema> | ConnectError;
 
@@ -68,6 +68,27 @@ test("a broken watch repeats its set as stale, then resumes from its token", asy
   assert.deepEqual(await brief(), ["a,b", "", "", "UNAVAILABLE"]);
   assert.deepEqual(await brief(), ["b,c", "c", "a", ""]);
   assert.deepEqual(tokens, ["", "one"]);
+});
+
+test("a watch of pools asks for load only if told to, and again when it resumes", async (t) => {
+  const asked: [boolean, string][] = [];
+  t.mock.method(timers, "setTimeout", async () => {});
+  const { client } = await serve(t, (router) =>
+    router.rpc(StatisticsService.method.watchPoolStatistics, async function* ({ includeLoad, resumeToken }) {
+      asked.push([includeLoad, resumeToken]);
+      if (resumeToken) throw new ConnectError("refused", Code.PermissionDenied);
+      yield whole("one", "p");
+    }),
+  );
+  for (const options of [{}, { includeLoad: true }]) {
+    await assert.rejects(all(client.watchPools({ ...options, onTrouble() {} })), /refused/);
+  }
+  assert.deepEqual(asked, [
+    [false, ""],
+    [false, "one"],
+    [true, ""],
+    [true, "one"],
+  ]);
 });
 
 test("a resync reports only what differs, and leaves earlier snapshots alone", async (t) => {

@@ -11,6 +11,8 @@ import static org.junit.jupiter.api.Assertions.fail;
 import batchgate.v1.Checkpoint;
 import batchgate.v1.PollFailure;
 import batchgate.v1.TaskSample;
+import batchgate.v1.WatchPoolStatisticsRequest;
+import batchgate.v1.WatchPoolStatisticsResponse;
 import batchgate.v1.WatchTaskStatisticsRequest;
 import batchgate.v1.WatchTaskStatisticsResponse;
 import com.google.protobuf.Timestamp;
@@ -53,6 +55,19 @@ class WatchTest {
     assertEquals(List.of(Set.of("a", "b"), Set.of(), Set.of()), shape(stale));
     assertEquals(List.of(Set.of("b", "c"), Set.of("c"), Set.of("a")), shape(resumed));
     assertEquals(List.of("", "one"), gateway.sent("resume_token"));
+  }
+
+  @Test
+  void aWatchOfPoolsAsksForLoadAgainWhenItResumes() {
+    var request = WatchPoolStatisticsRequest.newBuilder().setIncludeLoad(true).build();
+    var whole = WatchPoolStatisticsResponse.newBuilder().setResync(true).setCheckpoint(at("one"));
+    gateway.answer(whole.build(), Status.UNAVAILABLE);
+    gateway.answer(Status.PERMISSION_DENIED);
+    var pools = client.watchPools(request).onTrouble(troubles::add);
+
+    assertThrows(StatusRuntimeException.class, () -> pools.forEach(snapshot -> {}));
+
+    assertEquals(List.of(request, request.toBuilder().setResumeToken("one").build()), gateway.requests);
   }
 
   @ParameterizedTest
