@@ -1,5 +1,6 @@
 """One frame of `batchgate top`. All text goes in as `Text`, which rich never reads as markup."""
 
+import asyncio
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
@@ -8,7 +9,7 @@ from typing import Any, Generic, TypeVar
 from rich.text import Text
 
 from batchgate import Trouble
-from batchgate.v1.job_pb2 import JOB_STATE_COMPLETED
+from batchgate.v1.job_pb2 import JOB_STATE_COMPLETED, JOB_STATE_DELETING, JOB_STATE_TERMINATING
 from batchgate.v1.pool_pb2 import POOL_STATE_DELETING
 from batchgate.v1.sample_pb2 import JobSample, PoolCondition, PoolSample
 from batchgate_cli.terminal import printable
@@ -19,6 +20,8 @@ Sample = TypeVar("Sample")
 _ABSENT = "-"
 _BAR_WIDTH = 20
 _SLOW_POLL_SECONDS = 15
+_ENDING_LINES = 4  # Jobs that ended early pile up, so they get more lines only if nothing else needs them.
+_ENDED = (JOB_STATE_TERMINATING, JOB_STATE_COMPLETED, JOB_STATE_DELETING)  # No task starts in these.
 
 _POOL_COLUMNS = [
     Column("POOL", name=True),
@@ -30,6 +33,7 @@ _POOL_COLUMNS = [
     Column("OTHER", figure=True, spare=3),
     Column("SLOTS", figure=True, spare=4),
 ]
+_LOAD_COLUMNS = [Column("BUSY", figure=True), Column("QUEUED", figure=True)]
 _CONDITION_COLUMNS = [
     Column("POOL", name=True),
     Column("CONDITION"),
@@ -48,6 +52,11 @@ _JOB_COLUMNS = [
     Column("FAILED", figure=True),
     Column("CPU", figure=True, spare=7),
 ]
+_ENDING_COLUMNS = [
+    Column("ENDED EARLY", name=True),
+    Column("LEFT", figure=True, spare=1),
+    Column("WHY", name=True),
+]
 
 
 @dataclass
@@ -57,6 +66,7 @@ class WatchState(Generic[Sample]):
     samples: Mapping[str, Sample] = field(default_factory=dict)
     received: float | None = None  # By our monotonic clock, since the gateway's clock may differ.
     trouble: Trouble | None = None
+    has_figures: asyncio.Event = field(default_factory=asyncio.Event)
 
     def fail(self, trouble: Trouble) -> None:
         self.trouble = trouble
@@ -68,30 +78,51 @@ class Board:
     poll_interval: float
     pools: WatchState[PoolSample] = field(default_factory=WatchState)
     jobs: WatchState[JobSample] = field(default_factory=WatchState)
+    loads: WatchState[PoolSample] = field(default_factory=WatchState)  # The same pools, with their load.
+
+    def is_fresh(self, state: WatchState[Any], monotonic: float) -> bool:
+        if state.received is None or state.trouble:
+            return False
+        return monotonic - state.received <= 2 * self.poll_interval + _SLOW_POLL_SECONDS
+
+    def best_pools(self, monotonic: float) -> WatchState[PoolSample]:
+        """Fresh figures without load beat stale ones with it."""
+        is_behind = self.is_fresh(self.pools, monotonic) and not self.is_fresh(self.loads, monotonic)
+        return self.pools if is_behind or self.loads.received is None else self.loads
 
 
 def frame(
     board: Board, width: int, height: int | None, *, now: datetime, monotonic: float, ascii_only: bool = False
 ) -> list[Text]:
     """At most `height` lines of at most `width` cells."""
-    pools = sorted(board.pools.samples.values(), key=_pool_rank)
+    pool_watch = board.best_pools(monotonic)
+    pools = sorted(pool_watch.samples.values(), key=_pool_rank)
     conditions = [(pool, condition) for pool in pools for condition in pool.conditions]
     jobs = sorted(board.jobs.samples.values(), key=_job_rank)
+    endings = sorted((job for job in jobs if job.ended_early), key=lambda job: -job.creation_time.seconds)
+    has_load = any(pool.HasField("load") for pool in board.loads.samples.values())
 
     lines = _status(board, monotonic)
-    shown = {"pools": len(pools), "jobs": len(jobs)} | ({"conditions": len(conditions)} if conditions else {})
+    shown = {"pools": len(pools), "jobs": len(jobs)}
+    shown |= {noun: len(rows) for noun, rows in (("conditions", conditions), ("endings", endings)) if rows}
     if height is not None:
         shown = _share(shown, height - len(lines) - 2 * len(shown))  # A gap and a heading for each.
-    pool_rows = [_pool_row(pool) for pool in pools[: shown["pools"]]]
+    pool_rows = [
+        _pool_row(pool) + (_load_cells(pool) if has_load else []) for pool in pools[: shown["pools"]]
+    ]
     condition_rows = [_condition_row(*each, now) for each in conditions[: shown.get("conditions")]]
     job_rows = [_job_row(job, ascii_only) for job in jobs[: shown["jobs"]]]
+    ending_rows = [_ending_row(job) for job in endings[: shown.get("endings")]]
 
-    lines += _section("pools", table(_POOL_COLUMNS, pool_rows, width), len(pools), board.pools)
+    pool_columns = _POOL_COLUMNS + (_LOAD_COLUMNS if has_load else [])
+    lines += _section("pools", table(pool_columns, pool_rows, width), len(pools), pool_watch)
     if conditions:
         lines += _section(
-            "conditions", table(_CONDITION_COLUMNS, condition_rows, width), len(conditions), board.pools
+            "conditions", table(_CONDITION_COLUMNS, condition_rows, width), len(conditions), pool_watch
         )
     lines += _section("jobs", table(_JOB_COLUMNS, job_rows, width), len(jobs), board.jobs)
+    if endings:
+        lines += _section("endings", table(_ENDING_COLUMNS, ending_rows, width), len(endings), board.jobs)
     for line in lines:
         line.truncate(width, overflow="ellipsis")
     return lines[:height]
@@ -99,31 +130,32 @@ def frame(
 
 def _status(board: Board, monotonic: float) -> list[Text]:
     title = Text.assemble(("batchgate top", "bold"), "  ", printable(board.title))
-    warnings: dict[str, str] = {}
-    states: dict[str, WatchState[Any]] = {"pools": board.pools, "jobs": board.jobs}
+    states: dict[str, WatchState[Any]] = {"pools": board.best_pools(monotonic), "jobs": board.jobs}
     for noun, state in states.items():
         if state.received is not None:
-            age = monotonic - state.received
-            stale = state.trouble or age > 2 * board.poll_interval + _SLOW_POLL_SECONDS
+            age, stale = monotonic - state.received, not board.is_fresh(state, monotonic)
             title.append(
                 f"  {noun} {'STALE, ' if stale else ''}{_span(age)} old", "bold red" if stale else "dim"
             )
-        if state.trouble:
-            cause = (
-                "The gateway cannot poll Batch" if state.trouble.connected else "No stream from the gateway"
-            )
-            warnings.setdefault(state.trouble.reason, f"{cause}; trying again. {state.trouble}")
+    warnings: dict[str, str] = {}
+    for trouble in filter(None, (board.pools.trouble, board.jobs.trouble, board.loads.trouble)):
+        cause = "The gateway cannot poll Batch" if trouble.connected else "No stream from the gateway"
+        warnings.setdefault(trouble.reason, f"{cause}; trying again. {trouble}")
     return [title, *(Text(printable(warning), "bold red") for warning in warnings.values())]
 
 
 def _share(counts: Mapping[str, int], room: int) -> dict[str, int]:
     """How many rows each section shows. One that is cut, or empty, needs a line to say so."""
-    shown = {}
-    for turn, (noun, count) in enumerate(sorted(counts.items(), key=lambda item: item[1])):
-        lines = min(max(count, 1), max(room // (len(counts) - turn), 1))
-        shown[noun] = count if count <= lines else lines - 1
-        room -= lines
-    return shown
+    claims = {
+        noun: min(count, _ENDING_LINES) if noun == "endings" else count for noun, count in counts.items()
+    }
+    lines = {}
+    for turn, (noun, claim) in enumerate(sorted(claims.items(), key=lambda item: item[1])):
+        lines[noun] = min(max(claim, 1), max(room // (len(claims) - turn), 1))
+        room -= lines[noun]
+    if "endings" in lines:
+        lines["endings"] += max(room, 0)
+    return {noun: count if count <= lines[noun] else lines[noun] - 1 for noun, count in counts.items()}
 
 
 def _section(noun: str, lines: list[Text], count: int, state: WatchState[Any]) -> list[Text]:
@@ -145,8 +177,8 @@ def _pool_rank(pool: PoolSample) -> tuple[bool, bool, str]:
 
 
 def _job_rank(job: JobSample) -> tuple[bool, bool, bool, bool, int, str]:
-    counts, over = job.task_counts, job.state == JOB_STATE_COMPLETED
-    at_rest = not (counts.running or counts.active)
+    counts, over = job.task_counts, job.state in _ENDED
+    at_rest = not (counts.running or _waiting(job))
     return over, at_rest, not counts.failed, not counts.running, -job.creation_time.seconds, job.id.lower()
 
 
@@ -162,6 +194,14 @@ def _pool_row(pool: PoolSample) -> list[Text]:
         ),
         *map(_figure, (running, idle, other, _get(pool, "usable_slots"))),
     ]
+
+
+def _load_cells(pool: PoolSample) -> list[Text]:
+    busy, share = _get(pool.load, "busy_slots"), _ABSENT
+    if busy is not None and pool.usable_slots:
+        percent = 100 * busy // pool.usable_slots
+        share = "<1%" if busy and not percent else f"{percent}%"
+    return [Text(share), _figure(_get(pool.load, "queued_tasks"))]
 
 
 def _nodes(pool: PoolSample, state: str) -> int | None:
@@ -181,14 +221,15 @@ def _condition_row(pool: PoolSample, condition: PoolCondition, now: datetime) ->
 
 
 def _job_row(job: JobSample, ascii_only: bool) -> list[Text]:
-    waiting, running, succeeded, failed, completed = (
+    active, running, succeeded, failed, completed = (
         _get(job.task_counts, name) for name in ("active", "running", "succeeded", "failed", "completed")
     )
     bar = done = Text(_ABSENT)
-    if None not in (waiting, running, completed):
-        if total := waiting + running + completed:
+    if None not in (active, running, completed):
+        if total := active + running + completed:
+            marks = _marks(job, ascii_only)
             bar, done = (
-                _bar(completed, failed or 0, running, total, ascii_only),
+                _bar(completed, failed or 0, running, total, marks),
                 Text(f"{100 * completed // total}%"),
             )
         else:
@@ -197,21 +238,43 @@ def _job_row(job: JobSample, ascii_only: bool) -> list[Text]:
     return [
         Text(printable(job.id)),
         Text(printable(job.pool_id) or _ABSENT),
-        Text(_word(job, "state")),
+        Text("ended early", "yellow") if job.ended_early else Text(_word(job, "state")),
         bar,
         done,
-        *map(_figure, (waiting, running, succeeded)),
+        *map(_figure, (_waiting(job), running, succeeded)),
         _figure(failed, "red" if failed else ""),
         Text(_ABSENT if None in cpu else _span(sum(each.ToMilliseconds() for each in cpu) / 1000)),
     ]
 
 
-def _bar(completed: int, failed: int, running: int, total: int, ascii_only: bool) -> Text:
+def _waiting(job: JobSample) -> int | None:
+    """Batch goes on counting an ended job's unfinished tasks as active."""
+    active: int | None = _get(job.task_counts, "active")
+    return 0 if active and job.state in _ENDED else active
+
+
+def _ending_row(job: JobSample) -> list[Text]:
+    error = job.scheduling_error
+    why = ": ".join(filter(None, (error.code, error.message))) or job.terminate_reason
+    return [
+        Text(printable(job.id)),
+        _figure(_get(job.task_counts, "active")),
+        Text(printable(why) or _ABSENT),
+    ]
+
+
+def _marks(job: JobSample, ascii_only: bool) -> str:
+    """For the tasks that succeeded, that failed, that are running, and the rest."""
+    started, waiting, left = ("#x>", ".", "_") if ascii_only else ("█▓▒", "░", "·")
+    return started + (left if job.state in _ENDED else waiting)
+
+
+def _bar(completed: int, failed: int, running: int, total: int, marks: str) -> Text:
     """Full only when every task has completed. Its marks differ, so it reads without colour too."""
     done, started = (_BAR_WIDTH * count // total for count in (completed, completed + running))
     bad = min(done, -(-_BAR_WIDTH * failed // total))
     sizes = done - bad, bad, started - done, _BAR_WIDTH - started
-    parts = zip("#x>." if ascii_only else "█▓▒░", sizes, ("green", "red", "cyan", "dim"), strict=True)
+    parts = zip(marks, sizes, ("green", "red", "cyan", "dim"), strict=True)
     return Text.assemble(*((mark * size, style) for mark, size, style in parts))
 
 
