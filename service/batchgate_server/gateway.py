@@ -78,7 +78,7 @@ async def run_gateway(
 
         metrics_address = None
         if settings.metrics_listen:
-            monitoring = MonitoringServer(metrics.registry, lambda: serving)
+            monitoring = MonitoringServer(metrics, lambda: serving)
             stack.push_async_callback(monitoring.stop)
             with listening_on(settings.metrics_listen):
                 metrics_address = await monitoring.start(settings.metrics_listen)

@@ -1,6 +1,6 @@
 """The gateway's own Prometheus metrics. No label ever holds a caller's text."""
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from functools import cache
 from typing import TypeVar
 
@@ -12,6 +12,8 @@ from prometheus_client import (
     ProcessCollector,
     disable_created_metrics,
 )
+
+from batchgate_server.exposition import Format
 
 _SECONDS = (0.005, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60)
 
@@ -28,6 +30,8 @@ class Metrics:
     def __init__(self) -> None:
         disable_created_metrics()  # type: ignore[no-untyped-call]
         self.registry = registry = CollectorRegistry()
+        # Each adds series to a scrape that are too many to collect in one turn of the event loop.
+        self.renderers: list[Callable[[Format], Awaitable[list[bytes]]]] = []
         ProcessCollector(registry=registry)
         self.calls = _by_labels(
             Counter("batchgate_calls_total", "Finished gRPC calls.", ["method", "status"], registry=registry)

@@ -1,12 +1,12 @@
 """A gateway that exports, seen as Prometheus sees it."""
 
+import asyncio
 from contextlib import asynccontextmanager
 
 import aiohttp
 from prometheus_client.parser import text_string_to_metric_families
 
 from tests.support.api import serve
-from tests.support.clock import until
 
 INTERVAL = 15
 
@@ -34,25 +34,35 @@ class Exporter:
         self.api = api
         self.clock = clock
 
-    async def scrape(self):
+    async def get(self, **request):
+        """The headers and text of a scrape."""
         async with (
             aiohttp.ClientSession(raise_for_status=True) as http,
-            http.get(f"http://{self.api.gateway.metrics_address}/metrics") as response,
+            http.get(f"http://{self.api.gateway.metrics_address}/metrics", **request) as response,
         ):
-            return Scrape(await response.text())
+            return response.headers, await response.text()
+
+    async def scrape(self, **request):
+        return Scrape((await self.get(**request))[1])
+
+    async def until(self, condition):
+        """Returns once the condition holds for a scrape of the polls' health and age."""
+        names = {"name[]": ["batchgate_poll_healthy", "batchgate_poll_age_seconds"]}
+        async with asyncio.timeout(20):
+            while not condition(await self.scrape(params=names)):  # noqa: ASYNC110 - there is no event
+                await asyncio.sleep(0.001)
 
     async def settled(self, but=()):
         """A scrape, once every poll is up to date, except those of the named jobs or collections."""
 
-        def is_settled():
+        def is_settled(scrape):
             polls = {}
-            for family in self.api.gateway.metrics.registry.collect():
-                for each in family.samples if family.name.startswith("batchgate_poll_") else ():
-                    if each.labels.get("job_id", each.labels["collection"]) not in but:
-                        polls.setdefault(str(each.labels), []).append(each.value)
+            for each in scrape.samples:
+                if each.labels.get("job_id", each.labels["collection"]) not in but:
+                    polls.setdefault(str(each.labels), []).append(each.value)
             return all(health_and_age == [1, 0] for health_and_age in polls.values())
 
-        await until(is_settled)
+        await self.until(is_settled)
         return await self.scrape()
 
     async def poll(self, but=()):

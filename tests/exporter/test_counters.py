@@ -11,6 +11,7 @@ from whenever import Instant
 from batchgate.v1.sample_pb2 import TaskSample
 from batchgate.v1.task_pb2 import TASK_STATE_COMPLETED
 from batchgate_server.exporter.counters import TaskCounter, Totals
+from batchgate_server.exporter.durations import Durations
 from batchgate_server.watch.ledger import Delta, Ledger
 from batchgate_server.watch.sources.task_diff import TASKS
 from batchgate_server.watch.sources.tasks import STATS_PATIENCE
@@ -219,7 +220,7 @@ def completed(keys):
 async def test_a_poll_that_overtakes_a_long_count_is_counted_once():
     ledger, totals = Ledger(TASKS), Totals()
     ledger.apply(1, completed(map(str, range(1000))))
-    counter = TaskCounter(totals)
+    counter = TaskCounter(Durations(), totals)
     counting = asyncio.create_task(counter.catch_up(ledger))
     await asyncio.sleep(0)
     assert 0 < totals.completions.total() < 1000
@@ -242,7 +243,7 @@ async def test_a_task_costs_under_150_bytes_and_is_forgotten_once_it_is_gone():
     keys = [f"task-{number}" for number in range(3000)]
     ledger, totals = Ledger(TASKS), Totals()
     ledger.apply(1, completed(keys))
-    counter = TaskCounter(totals)
+    counter = TaskCounter(Durations(), totals)
     tracemalloc.start()
     try:
         await counter.catch_up(ledger)

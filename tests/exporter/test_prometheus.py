@@ -7,7 +7,7 @@ import pytest
 
 from tests.exporter.scraping import exporting
 from tests.support.outside import ROOT, program
-from tests.support.workload import ready_job, task
+from tests.support.workload import job, ready_job, task
 
 RULES = ROOT / "deploy" / "prometheus"
 ALERTS = (RULES / "alerts.yaml").read_text(encoding="utf-8")
@@ -19,6 +19,8 @@ async def scrape(api, emulator, clock):
     await ready_job(api, emulator)
     async with exporting(emulator, clock) as exporter:
         await exporter.api.CreateTask(job_id="j", task=task())
+        await exporter.api.CreateJob(job=job("ended"))
+        await exporter.api.TerminateJob(job_id="ended")
         emulator.advance(100)
         return await exporter.poll()
 
@@ -59,7 +61,9 @@ def test_every_series_and_label_that_an_alert_uses_is_exported(scrape):
 
 def test_the_manual_lists_exactly_the_series_that_are_exported(scrape):
     exported = {
-        each.name for each in scrape.samples if re.match("batchgate_(pool|job|account|poll)_", each.name)
+        re.sub("_(bucket|count|sum)$", "", each.name)
+        for each in scrape.samples
+        if re.match("batchgate_(pool|job|account|poll)_", each.name)
     }
     rows = re.findall(r"^\| (`batchgate_.*?) \|", MANUAL, re.MULTILINE)
     assert exported == set(re.findall(r"batchgate_\w+", " ".join(rows)))

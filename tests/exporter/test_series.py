@@ -3,7 +3,7 @@
 import pytest
 
 from batchgate_emulator import Emulator
-from tests.exporter.scraping import INTERVAL, exporting
+from tests.exporter.scraping import INTERVAL, Exporter, exporting
 from tests.support.api import account_of, serve
 from tests.support.clock import until
 from tests.support.watcher import Watcher
@@ -17,10 +17,11 @@ async def add_tasks(api, names, job_id="j", command_line="sleep 1"):
         await api.CreateTask(job_id=job_id, task=task(str(name), command_line))
 
 
-async def test_nothing_is_polled_or_exported_unless_asked_for(api, emulator):
-    await api.GetGatewayInfo()
-    names = {family.name for family in api.gateway.metrics.registry.collect()}
-    assert "batchgate_poll_healthy" not in names
+async def test_nothing_is_polled_or_exported_unless_asked_for(emulator, clock):
+    async with serve(emulator, clock, metrics_listen="0") as api:
+        await api.GetGatewayInfo()
+        scrape = await Exporter(api, clock).scrape()
+    assert (scrape("calls_total"), scrape("poll_healthy")) == (1, None)
     assert not emulator.requests
 
 
@@ -116,7 +117,7 @@ async def test_the_series_of_a_deleted_pool_and_job_go_away(api, emulator, clock
 
 
 async def test_the_exporter_adds_no_requests_to_streams_of_the_same_collections(api, emulator, clock):
-    await ready_job(api, emulator)
+    await ready_job(api, emulator, nodes=0)  # Load would need the list of a running node.
     await add_tasks(api, range(3))
 
     async def cost_of_three_polls(gateway, *, is_polling):
@@ -167,30 +168,27 @@ async def test_a_job_past_the_task_limit_stops_no_other_and_is_tried_again(api, 
         for name in range(4):
             await api.DeleteTask(job_id="big", task_id=str(name))
         async with clock.skipping_waits():
-            labels = {"account": "default", "collection": "tasks", "job_id": "big"}
-            await until(lambda: exporter.api.metric("batchgate_poll_healthy", **labels))
+            await exporter.until(lambda scrape: scrape("poll_healthy", job_id="big"))
         assert (await exporter.scrape())(COMPLETIONS, job_id="big") == 0
 
 
 async def test_a_job_past_the_limit_on_collections_stops_nothing_else(api, emulator, clock):
     await ready_job(api, emulator)
     await api.CreateJob(job=job("last"))
-    async with exporting(emulator, clock, max_watched_collections=3, but=["last"]) as exporter:
+    async with exporting(emulator, clock, max_watched_collections=4, but=["last"]) as exporter:
         scrape = await exporter.poll(but=["last"])
-    assert (scrape("poll_healthy"), scrape("poll_healthy", job_id="last")) == (3, 0)
+    assert (scrape("poll_healthy"), scrape("poll_healthy", job_id="last")) == (4, 0)
 
 
 async def test_an_outage_keeps_the_series_and_shows_their_age(api, emulator, clock):
     await ready_job(api, emulator)
     async with exporting(emulator, clock) as exporter:
         emulator.inject("error", operation="list_pools", status=403, code="AuthenticationFailed")
-        await exporter.poll(but=["pools"])
-        await until(
-            lambda: not exporter.api.metric("batchgate_poll_healthy", account="default", collection="pools")
-        )
+        await exporter.poll(but=["pools", "load"])
+        await exporter.until(lambda scrape: not scrape("poll_healthy", collection="pools"))
         scrape = await exporter.scrape()
         assert (scrape("poll_age_seconds", collection="pools"), scrape("pool_usable_slots")) == (INTERVAL, 1)
-        assert (await exporter.poll())("poll_healthy", collection="pools") == 1
+        assert (await exporter.poll(but=["load"]))("poll_healthy", collection="pools") == 1
 
 
 async def test_each_account_has_its_own_series(api, emulator, clock):
@@ -201,5 +199,5 @@ async def test_each_account_has_its_own_series(api, emulator, clock):
     ):
         scrape = await exporter.scrape()
     assert [scrape("pool_target_nodes", account=each) for each in ("east", "west")] == [1, None]
-    assert scrape("poll_healthy", account="west") == 2
+    assert scrape("poll_healthy", account="west") == 3
     assert scrape("account_task_completions_total") is None

@@ -37,6 +37,7 @@ log = structlog.get_logger()
 @click.option("--min-poll-interval", metavar="SECONDS", help="The floor under streams' polls.  [default: 1]")
 @click.option("--export", is_flag=True, default=None, help="Add pools' and jobs' figures to /metrics.")
 @click.option("--export-jobs", metavar="PATTERN,...", help="Also count these jobs' tasks and CPU seconds.")
+@click.option("--export-labels", metavar="NAME,...", help="Export this metadata of pools and jobs as labels.")
 @click.option("--emulator", is_flag=True, help="Serve an embedded emulator with a demo workload, not Azure.")
 @click.option("--insecure", is_flag=True, default=None, help="Allow an unguarded address off loopback.")
 def serve(config: Path | None, emulator: bool, **flags: Any) -> None:

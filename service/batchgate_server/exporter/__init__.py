@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager
 from batchgate_server.batch.account import Account
 from batchgate_server.clock import Clock
 from batchgate_server.exporter.account import ExportedAccount
-from batchgate_server.exporter.collector import BatchCollector
+from batchgate_server.exporter.renderer import Renderer
 from batchgate_server.metrics import Metrics
 from batchgate_server.settings import Settings
 from batchgate_server.watch.watches import Watches
@@ -20,13 +20,13 @@ async def run_exporter(
     watches: Watches, accounts: Iterable[Account], settings: Settings, clock: Clock, metrics: Metrics
 ) -> AsyncIterator[None]:
     exported = [ExportedAccount(watches, account, settings, clock) for account in accounts]
-    collector = BatchCollector(exported, clock)
-    metrics.registry.register(collector)
+    render = Renderer(exported, clock).render
+    metrics.renderers.append(render)
     tasks = [asyncio.create_task(each.run(), name=f"export {each.alias}") for each in exported]
     try:
         yield
     finally:
-        metrics.registry.unregister(collector)
+        metrics.renderers.remove(render)
         for task in tasks:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)

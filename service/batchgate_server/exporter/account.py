@@ -6,12 +6,16 @@ from fnmatch import fnmatchcase
 from functools import partial
 
 from batchgate.v1.job_pb2 import JOB_STATE_COMPLETED, CloudJob
-from batchgate.v1.sample_pb2 import JobSample
+from batchgate.v1.sample_pb2 import JobSample, PoolSample
+from batchgate_server.background import in_turns
 from batchgate_server.batch.account import Account
 from batchgate_server.clock import Clock
 from batchgate_server.exporter.counters import TaskCounter, Totals
+from batchgate_server.exporter.durations import Durations
+from batchgate_server.exporter.preemptions import Preemptions
 from batchgate_server.exporter.watch import ExportedWatch
 from batchgate_server.settings import Settings
+from batchgate_server.settings.labels import label_of
 from batchgate_server.watch.cursor import Cursor, TaskCursor
 from batchgate_server.watch.hub import CursorT
 from batchgate_server.watch.sources.tasks import STATS_PATIENCE
@@ -22,13 +26,17 @@ class ChosenJob:
     """The counters of one job id. Jobs that have had the id are told apart by their creation times."""
 
     def __init__(
-        self, watch: ExportedWatch[TaskCursor], account_totals: Totals, found_at_start: JobSample | None
+        self,
+        watch: ExportedWatch[TaskCursor],
+        account_totals: Totals,
+        durations: Durations,
+        found_at_start: JobSample | None,
     ) -> None:
         self.watch = watch
         self.totals = Totals()
         self.is_listed = True
         self.is_finished = False  # The job has completed, and its tasks need no more polls.
-        self._new_counter = partial(TaskCounter, self.totals, account_totals)
+        self._new_counter = partial(TaskCounter, durations, self.totals, account_totals)
         self._counter = self._new_counter()
         self._follower: asyncio.Task[None] | None = None
         self._created: int | None = None
@@ -76,15 +84,21 @@ class ExportedAccount:
         self._interval = interval = settings.export_interval
         self._patterns = [pattern.lower() for pattern in settings.export_jobs]
         self._join_tasks = partial(watches.tasks, account, interval=interval)
+        self._join_nodes = partial(watches.nodes, account, interval=interval)
+        self.labels = {name: label_of(name) for name in settings.export_labels}
         self.pools = ExportedWatch(f"{self.alias}/pools", partial(watches.pools, account, interval))
         self.jobs = ExportedWatch(f"{self.alias}/jobs", partial(watches.jobs, account, interval))
+        self.loads = ExportedWatch(f"{self.alias}/load", partial(watches.loads, account, interval))
+        self.preemptions: dict[str, Preemptions] = {}
+        self.durations = Durations()
         self.chosen: dict[str, ChosenJob] = {}
         self.totals = Totals() if self._patterns else None
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as group:
-            group.create_task(self._keep_following(self.pools))
+            group.create_task(self._keep_following(self.pools, partial(self._note_pools, group)))
             group.create_task(self._keep_following(self.jobs, partial(self._choose, group)))
+            group.create_task(self._keep_following(self.loads))
 
     async def _keep_following(
         self, watch: ExportedWatch[CursorT], take: Callable[[CursorT], Awaitable[None]] | None = None
@@ -93,16 +107,30 @@ class ExportedAccount:
             await watch.follow(take)
             await self._clock.sleep(self._interval)
 
+    async def _note_pools(self, group: asyncio.TaskGroup, cursor: Cursor[PoolSample]) -> None:
+        listed, at_start = set[str](), self.pools.read_at is None
+        async for pool in in_turns(cursor.samples()):
+            listed.add(key := pool.id.lower())
+            if key not in self.preemptions:
+                watch = ExportedWatch(f"{self.alias}/pools/{key}/nodes", partial(self._join_nodes, pool.id))
+                self.preemptions[key] = Preemptions(watch, has_history=at_start)
+            self.preemptions[key].follow(pool, group)
+        for key in self.preemptions.keys() - listed:
+            self.preemptions.pop(key).stop()
+        self.durations.keep(listed)
+
     async def _choose(self, group: asyncio.TaskGroup, cursor: Cursor[JobSample]) -> None:
         if not self.totals:
             return
         listed, at_start = set[str](), self.jobs.read_at is None
-        for job in cursor.samples():
+        async for job in in_turns(cursor.samples()):
             listed.add(key := job.id.lower())
             if any(fnmatchcase(key, pattern) for pattern in self._patterns):
                 if key not in self.chosen:
                     watch = ExportedWatch(f"{self.alias}/jobs/{key}/tasks", partial(self._join_tasks, job.id))
-                    self.chosen[key] = ChosenJob(watch, self.totals, job if at_start else None)
+                    self.chosen[key] = ChosenJob(
+                        watch, self.totals, self.durations, job if at_start else None
+                    )
                 self.chosen[key].follow(job, group)
         for key, chosen in list(self.chosen.items()):
             chosen.is_listed = key in listed

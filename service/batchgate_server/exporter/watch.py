@@ -21,6 +21,16 @@ class ExportedWatch(Generic[CursorT]):
         self._limit: str | None = None
         self.read_at: float | None = None  # When the last poll that was taken in began; monotonic.
         self.is_healthy = False
+        self._polls_taken = 0
+
+    @property
+    def version(self) -> object:
+        """Changes when the samples may have, and again once they have been taken in."""
+        return self._cursor and self._cursor.position, self._polls_taken
+
+    def get(self, key: str) -> Any:
+        """A sample of the last good poll, or None."""
+        return self._cursor.get(key) if self._cursor else None
 
     def samples(self) -> Iterator[tuple[str, Any]]:
         """Each key and sample of the last good poll."""
@@ -53,6 +63,7 @@ class ExportedWatch(Generic[CursorT]):
                 if take:
                     await take(cursor)
                 self.read_at = read_at
+                self._polls_taken += 1
                 if not self._cursor:
                     return
             self.is_healthy = self._cursor is not None and cursor.failure is None

@@ -7,6 +7,7 @@ from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from batchgate_server.settings.accounts import AccountSettings, EntraKind, Scope
 from batchgate_server.settings.files import OptionalFile
+from batchgate_server.settings.labels import MetadataNames
 from batchgate_server.settings.values import Address, ApiVersion, Count, Listen, Names, Number
 
 
@@ -35,6 +36,7 @@ class Settings(BaseSettings):
     export: bool = False
     export_interval: Number = Field(default=15.0, gt=0, le=600)
     export_jobs: Names = ()
+    export_labels: MetadataNames = ()
     default_account: str | None = None
 
     # For the account in the environment. Accounts in the file have their own.

@@ -81,8 +81,9 @@ def _check(settings: Settings, *, has_callers: bool) -> None:
             f"{settings.listen} is not on loopback, and whoever reaches it can run commands on the account: "
             "set up both TLS and callers, or pass --insecure if a service mesh guards it"
         )
-    if settings.export_jobs and not settings.export:
-        raise SettingsError("export_jobs does nothing without --export")
+    for name in ("export_jobs", "export_labels"):
+        if getattr(settings, name) and not settings.export:
+            raise SettingsError(f"{name} does nothing without --export")
     if settings.export and not settings.metrics_listen:
         raise SettingsError("--export needs --metrics-listen")
 
