@@ -5,7 +5,7 @@ import sys
 import click
 import uvloop
 
-from benchmarks import broadcast, decoding, listing, streams, submitting, unary, waits
+from benchmarks import broadcast, decoding, listing, monitoring, streams, submitting, unary, waits
 from benchmarks.rows import Benchmark
 from benchmarks.sizes import FULL, QUICK
 
@@ -26,6 +26,8 @@ BENCHMARKS: dict[str, Benchmark] = {
     "wait-latency": waits.wait_latency,
     "wait-sharing": waits.wait_sharing,
     "wait-ranges": waits.wait_ranges,
+    "pool-watch": monitoring.pool_watch,
+    "scrape": monitoring.scrape,
 }
 
 

@@ -76,6 +76,21 @@ class Rig:
         async with self._http.get(f"{self.batch_url}/control/stored/{job_id}/served") as reply:
             return int(await reply.text())
 
+    async def fill(self, jobs: int) -> None:
+        """Gives the account's lists so many jobs, and their pool."""
+        async with self._http.post(f"{self.batch_url}/control/account/{jobs}"):
+            pass
+
+    async def requests(self) -> list[str]:
+        """The path of each request since the account was filled."""
+        async with self._http.get(f"{self.batch_url}/control/account/requests") as reply:
+            return msgspec.json.decode(await reply.read(), type=list[str])
+
+    async def scrape(self, accept: str) -> bytes:
+        headers = {"Accept": accept, "Accept-Encoding": "gzip"}
+        async with self._http.get(self._metrics_url, headers=headers) as reply:
+            return await reply.read()
+
     async def until_open(self, streams: int) -> None:
         """Returns when the gateway has exactly so many streams. Asking often would slow their opening."""
         pause = 0.01
@@ -88,7 +103,7 @@ class Rig:
 
 
 @asynccontextmanager
-async def start_rig() -> AsyncIterator[Rig]:
+async def start_rig(**more_settings: str) -> AsyncIterator[Rig]:
     async with asyncio.timeout(_PATIENCE), AsyncExitStack() as stack:
         log = stack.enter_context(TemporaryFile())  # noqa: SIM115 (the stack closes it)
         batch_url = (await stack.enter_async_context(start_process("benchmarks.standin"))).greeting
@@ -99,6 +114,7 @@ async def start_rig() -> AsyncIterator[Rig]:
             "BATCHGATE_LISTEN": "127.0.0.1:0",
             "BATCHGATE_METRICS_LISTEN": "127.0.0.1:0",
             "BATCHGATE_MIN_POLL_INTERVAL": str(SHORTEST_INTERVAL),
+            **{f"BATCHGATE_{name.upper()}": value for name, value in more_settings.items()},
         }
         gateway = await stack.enter_async_context(
             start_process("batchgate_server", "serve", log=log, **settings)

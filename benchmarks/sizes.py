@@ -21,6 +21,7 @@ class Sizes:
     single_waits: int = 100  # ...by so many.
     ranged: int = 10_000  # Tasks that depend on all before them.
     wait_interval: float = 1  # Seconds between a wait's polls.
+    jobs: int = 5_000  # In a scrape.
 
 
 FULL = Sizes()
@@ -40,4 +41,5 @@ QUICK = replace(
     queued=1_000,
     single_waits=20,
     ranged=2_000,
+    jobs=1_000,
 )

@@ -29,6 +29,7 @@ TINY = Sizes(
     single_waits=3,
     ranged=100,
     wait_interval=0.05,
+    jobs=20,
 )
 
 
@@ -75,6 +76,8 @@ async def test_every_benchmark_runs_and_counts_what_it_was_given():
         "Waits that succeeded": 2,
         "Waits not blocked by the failed task": 0,
         "Waits not blocked by task 0": 0,
+        "Requests in a poll of pools without load": 2,
+        "Jobs in each scrape": 20,
     }
     assert {label: values[label] for label in counts} == counts
     assert values["tasks read at 1 wait"] >= 30

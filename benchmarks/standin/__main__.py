@@ -4,7 +4,7 @@ import uvloop
 from aiohttp import web
 
 from benchmarks.job import HOST
-from benchmarks.standin import calls, polls, stored
+from benchmarks.standin import account, calls, polls, stored
 
 
 async def _list_applications(_request: web.Request) -> web.Response:
@@ -13,10 +13,12 @@ async def _list_applications(_request: web.Request) -> web.Response:
 
 
 async def _serve() -> None:
-    app = web.Application(client_max_size=2**28)  # A stored job comes in one request.
-    app.add_routes(
-        [web.get("/applications", _list_applications), *calls.routes, *stored.routes, *polls.routes]
+    app = web.Application(
+        client_max_size=2**28,  # A stored job comes in one request.
+        middlewares=[account.log_requests],
     )
+    app.router.add_get("/applications", _list_applications)
+    app.add_routes([*account.routes, *calls.routes, *stored.routes, *polls.routes])
     runner = web.AppRunner(app, access_log=None)
     await runner.setup()
     await web.TCPSite(runner, "127.0.0.1", 0).start()

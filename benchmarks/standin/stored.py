@@ -98,12 +98,6 @@ async def _count_served(request: web.Request) -> web.Response:
     return web.json_response(_jobs[request.match_info["id"]].served)
 
 
-@routes.get("/pools")
-@routes.get("/nodecounts")
-async def _list_nothing(_request: web.Request) -> web.Response:
-    return web.json_response({"value": []})
-
-
 @routes.get(_JOB)
 async def _get_job(request: web.Request) -> web.Response:
     job = _jobs[job_id := request.match_info["id"]]

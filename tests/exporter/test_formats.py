@@ -42,6 +42,13 @@ async def test_both_formats_hold_the_same_series_with_or_without_gzip(exporter):
     assert len(families["batchgate_job_info"]) == 60
 
 
+async def test_a_family_is_announced_once_in_any_version_of_openmetrics(exporter):
+    _, text = await exporter.get(headers={"Accept": "application/openmetrics-text;version=2.0.0"})
+    comments = [line for line in text.splitlines() if line.startswith("#")]
+    assert len(comments) == len(set(comments))
+    assert (text.count("# TYPE batchgate_job_info "), comments[-1]) == (1, "# EOF")
+
+
 async def test_a_scrape_can_name_its_series(exporter):
     names = {"batchgate_job_info", "batchgate_pool_task_run_seconds_count", "batchgate_poller_items"}
     scrape = await exporter.scrape(params={"name[]": list(names)})
