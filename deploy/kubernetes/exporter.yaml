@@ -33,6 +33,7 @@ spec:
             - {name: BATCHGATE_METRICS_LISTEN, value: ":9464"}
             - {name: BATCHGATE_EXPORT, value: "true"}
             - {name: BATCHGATE_EXPORT_JOBS, value: ""}  # Patterns of the jobs that get counters.
+            - {name: BATCHGATE_EXPORT_LABELS, value: ""}  # Metadata that becomes labels, such as team.
           ports:
             - {name: metrics, containerPort: 9464}
           startupProbe:
@@ -61,7 +62,7 @@ spec:
         - name: config
           configMap: {name: batchgate}
 ---
-# Its metrics show pool and job ids, with no token. The kubelet's probes pass regardless.
+# Its metrics show pool and job ids and the chosen metadata, with no token. The kubelet's probes pass regardless.
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata:

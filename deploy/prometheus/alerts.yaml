@@ -1,4 +1,4 @@
-# Alerts on the series of `batchgate serve --export`. docs/exporter.md explains them.
+# Alerts on the series of `batchgate serve --export`. docs/monitoring.md explains them.
 groups:
   - name: batchgate-exporter
     rules:
@@ -21,7 +21,7 @@ groups:
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: "The gateway cannot read the {{ $labels.collection }} of {{ or $labels.job_id $labels.account }}."
+          summary: "The gateway cannot read the {{ $labels.collection }} of {{ or $labels.job_id $labels.pool_id $labels.account }}."
 
       # A poll that is slow or hangs has not failed.
       - alert: BatchgatePollStale
@@ -29,7 +29,7 @@ groups:
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: "Figures on the {{ $labels.collection }} of {{ or $labels.job_id $labels.account }} are over 15 minutes old."
+          summary: "Figures on the {{ $labels.collection }} of {{ or $labels.job_id $labels.pool_id $labels.account }} are over 15 minutes old."
 
   - name: batchgate-pools
     rules:
@@ -82,16 +82,32 @@ groups:
   - name: batchgate-jobs
     rules:
       # The count of completed tasks tells a stuck job from one whose tasks are too short to be seen running.
+      # On a full pool, a job is waiting its turn. Even such a pool has a few free slots between tasks.
       - alert: BatchJobStuck
         expr: >-
           batchgate_job_tasks{state="active"} > 0
           and ignoring (state) batchgate_job_tasks{state="running"} == 0
           and ignoring (state) changes(batchgate_job_tasks{state="completed"}[5m]) == 0
           and ignoring (state) batchgate_job_state{state="active"}
+          unless on (account, job_id) (
+            batchgate_job_info and on (account, pool_id)
+            avg_over_time(batchgate_pool_busy_slots[1h]) / avg_over_time(batchgate_pool_usable_slots[1h]) > 0.9
+          )
         for: 1h
         labels: {severity: warning}
         annotations:
           summary: "Job {{ $labels.job_id }} has {{ $value }} tasks waiting, and has run none for an hour."
+
+      # The series lasts until the job is deleted, so only a new one fires. The last line keeps old jobs
+      # from looking new when the exporter is first turned on.
+      - alert: BatchJobEndedEarly
+        expr: >-
+          batchgate_job_ended_early{reason!~"UserTerminate|TerminateJobSchedule|TerminateWorkitem"}
+          unless on (account, job_id) batchgate_job_ended_early offset 1h
+          and on (account) batchgate_poll_age_seconds{collection="jobs"} offset 1h
+        labels: {severity: warning}
+        annotations:
+          summary: "Job {{ $labels.job_id }} ended before its tasks had: {{ $labels.reason }}."
 
       - alert: BatchJobTasksFailing
         expr: >-

@@ -37,6 +37,7 @@ tests:
       - {series: 'batchgate_poll_age_seconds{account="a",collection="tasks",job_id="j"}', values: 0+60x30}
       - {series: 'batchgate_poll_healthy{account="a",collection="jobs"}', values: 1x30}
       - {series: 'batchgate_poll_age_seconds{account="a",collection="jobs"}', values: 0+60x30}
+      - {series: 'batchgate_poll_healthy{account="a",collection="nodes",pool_id="p"}', values: 0x30}
     alert_rule_test:
       - {eval_time: 5m, alertname: BatchgatePollFailing}
       - {eval_time: 15m, alertname: BatchgatePollStale}
@@ -45,6 +46,8 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, account: a, collection: tasks, job_id: j}
             exp_annotations: {summary: The gateway cannot read the tasks of j.}
+          - exp_labels: {severity: warning, account: a, collection: nodes, pool_id: p}
+            exp_annotations: {summary: The gateway cannot read the nodes of p.}
       - eval_time: 25m
         alertname: BatchgatePollStale
         exp_alerts:
@@ -134,6 +137,61 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, job_id: stuck, state: active}
             exp_annotations: {summary: "Job stuck has 7 tasks waiting, and has run none for an hour."}
+
+  - name: a job that waits on a full pool is not stuck
+    interval: 1m
+    input_series:
+      - {series: 'batchgate_pool_usable_slots{pool_id="full"}', values: 40x70}
+      - {series: 'batchgate_pool_busy_slots{pool_id="full"}', values: 39x70}
+      - {series: 'batchgate_job_info{job_id="in-line",pool_id="full"}', values: 1x70}
+      - {series: 'batchgate_job_state{job_id="in-line",state="active"}', values: 1x70}
+      - {series: 'batchgate_job_tasks{job_id="in-line",state="active"}', values: 7x70}
+      - {series: 'batchgate_job_tasks{job_id="in-line",state="running"}', values: 0x70}
+      - {series: 'batchgate_job_tasks{job_id="in-line",state="completed"}', values: 0x70}
+    alert_rule_test:
+      - {eval_time: 65m, alertname: BatchJobStuck}
+
+  - name: a job is stuck beside free slots, even if they fill for a while, and on a pool with no slot
+    interval: 1m
+    input_series:
+      - {series: 'batchgate_pool_usable_slots{pool_id="roomy"}', values: 8x70}
+      - {series: 'batchgate_pool_busy_slots{pool_id="roomy"}', values: 4x30 8x10 4x28}
+      - {series: 'batchgate_job_info{job_id="blocked",pool_id="roomy"}', values: 1x70}
+      - {series: 'batchgate_job_state{job_id="blocked",state="active"}', values: 1x70}
+      - {series: 'batchgate_job_tasks{job_id="blocked",state="active"}', values: 7x70}
+      - {series: 'batchgate_job_tasks{job_id="blocked",state="running"}', values: 0x70}
+      - {series: 'batchgate_job_tasks{job_id="blocked",state="completed"}', values: 0x70}
+      - {series: 'batchgate_pool_usable_slots{pool_id="empty"}', values: 0x70}
+      - {series: 'batchgate_pool_busy_slots{pool_id="empty"}', values: 0x70}
+      - {series: 'batchgate_job_info{job_id="stranded",pool_id="empty"}', values: 1x70}
+      - {series: 'batchgate_job_state{job_id="stranded",state="active"}', values: 1x70}
+      - {series: 'batchgate_job_tasks{job_id="stranded",state="active"}', values: 7x70}
+      - {series: 'batchgate_job_tasks{job_id="stranded",state="running"}', values: 0x70}
+      - {series: 'batchgate_job_tasks{job_id="stranded",state="completed"}', values: 0x70}
+    alert_rule_test:
+      - eval_time: 65m
+        alertname: BatchJobStuck
+        exp_alerts:
+          - exp_labels: {severity: warning, job_id: blocked, state: active}
+            exp_annotations: {summary: "Job blocked has 7 tasks waiting, and has run none for an hour."}
+          - exp_labels: {severity: warning, job_id: stranded, state: active}
+            exp_annotations: {summary: "Job stranded has 7 tasks waiting, and has run none for an hour."}
+
+  - name: a job that could not be scheduled, beside an old one and one that its owner ended
+    interval: 1m
+    input_series:
+      - {series: 'batchgate_poll_age_seconds{account="a",collection="jobs"}', values: 5x140}
+      - {series: 'batchgate_job_ended_early{account="a",job_id="quota",reason="PoolQuotaReached"}', values: _x70 1x70}
+      - {series: 'batchgate_job_ended_early{account="a",job_id="old",reason="TaskFailed"}', values: 1x140}
+      - {series: 'batchgate_job_ended_early{account="a",job_id="cancelled",reason="UserTerminate"}', values: _x70 1x70}
+    alert_rule_test:
+      - {eval_time: 10m, alertname: BatchJobEndedEarly}
+      - eval_time: 75m
+        alertname: BatchJobEndedEarly
+        exp_alerts:
+          - exp_labels: {severity: warning, account: a, job_id: quota, reason: PoolQuotaReached}
+            exp_annotations: {summary: "Job quota ended before its tasks had: PoolQuotaReached."}
+      - {eval_time: 135m, alertname: BatchJobEndedEarly}
 
   - name: failures must be both many and a large share
     interval: 1m

@@ -12,6 +12,7 @@ from tests.support.workload import job, ready_job, task
 RULES = ROOT / "deploy" / "prometheus"
 ALERTS = (RULES / "alerts.yaml").read_text(encoding="utf-8")
 MANUAL = (ROOT / "docs" / "exporter.md").read_text(encoding="utf-8")
+GUIDE = (ROOT / "docs" / "monitoring.md").read_text(encoding="utf-8")
 
 
 @pytest.fixture
@@ -39,11 +40,11 @@ def test_the_alerts_pass_their_unit_tests():
     assert status == 0, output
 
 
-def test_every_alert_fires_in_a_unit_test_and_is_in_the_manual():
+def test_every_alert_fires_in_a_unit_test_and_is_in_the_guide():
     alerts = set(re.findall(r"- alert: (\w+)", ALERTS))
     unit_tests = (RULES / "alerts_test.yaml").read_text(encoding="utf-8")
     assert alerts == set(re.findall(r"alertname: (\w+)\s+exp_alerts", unit_tests))
-    assert alerts == set(re.findall(r"^\| `(Batch\w+)`", MANUAL, re.MULTILINE))
+    assert alerts == set(re.findall(r"^\| `(Batch\w+)`", GUIDE, re.MULTILINE))
 
 
 def test_every_series_and_label_that_an_alert_uses_is_exported(scrape):
