@@ -21,8 +21,8 @@ test-clients: .venv/.dev  ## Build and check the clients, then run the conforman
 	for language in go typescript java; do $(MAKE) -C clients/$$language check || exit; done
 	$(BIN)/python -m pytest -n 2 clients/conformance $(ARGS)
 
-simulate: .venv/.dev  ## Check the streams' guarantees and the waits' verdicts over many seeded histories
-	SIMULATION_SEEDS=300 $(BIN)/pytest -n 2 tests/streams/test_simulation.py
+simulate: .venv/.dev  ## Check the streams' guarantees, the waits' verdicts and the pools' load over many seeded histories
+	SIMULATION_SEEDS=300 $(BIN)/pytest -n 2 tests/streams/test_simulation.py tests/streams/test_load_simulation.py
 
 faults: .venv/.dev  ## Submit 50,000 tasks through faults and a killed gateway; wait on 85,000
 	FAULT_TEST_TASKS=50000 WAIT_TEST_TASKS=500 $(BIN)/pytest -s --timeout 0 tests/workflows -k "test_faults or 170_jobs"
