@@ -188,7 +188,7 @@ async def test_an_outage_keeps_the_series_and_shows_their_age(api, emulator, clo
         await exporter.until(lambda scrape: not scrape("poll_healthy", collection="pools"))
         scrape = await exporter.scrape()
         assert (scrape("poll_age_seconds", collection="pools"), scrape("pool_usable_slots")) == (INTERVAL, 1)
-        assert (await exporter.poll(but=["load"]))("poll_healthy", collection="pools") == 1
+        assert (await exporter.poll())("poll_healthy", collection="pools") == 1
 
 
 async def test_each_account_has_its_own_series(api, emulator, clock):

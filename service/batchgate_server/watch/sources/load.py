@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Set
 from contextlib import AbstractContextManager, ExitStack
 from functools import partial
-from math import inf
+from math import inf, nextafter
 from typing import Any, Generic, Self
 
 import structlog
@@ -43,7 +43,7 @@ class _Input(Generic[S]):
         self._stack.close()
 
     async def read(self, not_before: float) -> dict[str, S]:
-        """The samples of a poll that was not read before, and that began at that time or later."""
+        """The samples of a poll that began at that time or later."""
         cursor = self._cursor
         with self._join(0):
             while not ((is_new := await cursor.next_poll()) and cursor.read_at >= not_before):
@@ -69,7 +69,7 @@ class LoadSource:
         self._nodes: dict[str, _Input[NodeSample]] = {}  # Of the pools that are running a task.
         self._is_over_limit = False
         self._watchers = 0
-        self._last_joined_at = -inf
+        self._not_before = -inf  # No input that was read before this will do.
 
     def add_watcher(self) -> None:
         """The inputs are held while anyone watches. A newcomer must get no poll that began before it came."""
@@ -80,7 +80,7 @@ class LoadSource:
                 self._jobs = _Input(self._join_jobs)
                 stack.pop_all()
         self._watchers += 1
-        self._last_joined_at = self._clock.monotonic()
+        self._not_before = max(self._not_before, self._clock.monotonic())
 
     def remove_watcher(self) -> None:
         self._watchers -= 1
@@ -90,7 +90,7 @@ class LoadSource:
             self._follow_nodes_of(set())
 
     async def poll(self, held: Ledger[PoolSample], wanted: Set[str] | None) -> Delta:
-        began, not_before = self._clock.monotonic(), self._last_joined_at
+        began, not_before = self._clock.monotonic(), self._not_before
         pools: dict[str, PoolSample] = {}
         queues: dict[str, PoolLoad] = {}
 
@@ -103,7 +103,10 @@ class LoadSource:
         async def read_jobs() -> None:
             queues.update(await _queues((await self._jobs.read(not_before)).values()))
 
-        await all_of([read_pools(), read_jobs()])
+        try:
+            await all_of([read_pools(), read_jobs()])
+        finally:  # If the next poll took what an input has read meanwhile, it would stay a poll behind.
+            self._not_before = nextafter(self._clock.monotonic(), inf)
         diff = Diff(POOLS, held)
         async for key, pool in in_turns(pools.items()):
             pool.load.MergeFrom(queues.get(key, _NO_QUEUE))
