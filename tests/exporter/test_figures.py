@@ -80,9 +80,12 @@ def test_names_that_give_no_label_of_their_own_are_refused(names, problem):
         Settings(export_labels=names)
 
 
-def test_names_in_the_environment_may_keep_their_quotes(monkeypatch):
-    monkeypatch.setenv("BATCHGATE_EXPORT_LABELS", '"Team, cost center"\r')
+@pytest.mark.parametrize("typed", ['"{}, {}"\r', '"{}","{}"', "'{}', '{}'", '["{}", "{}"]'])
+def test_names_in_the_environment_may_keep_their_quotes(monkeypatch, typed):
+    monkeypatch.setenv("BATCHGATE_EXPORT_LABELS", typed.format("Team", "cost center"))
+    monkeypatch.setenv("BATCHGATE_EXPORT_JOBS", typed.format("[ab]-*", "run[12]"))
     assert Settings().export_labels == ("team", "cost center")
+    assert Settings().export_jobs == ("[ab]-*", "run[12]")
 
 
 async def test_only_a_job_that_ended_early_has_a_reason(stub, clock):

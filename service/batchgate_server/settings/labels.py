@@ -6,7 +6,7 @@ from typing import Annotated
 from pydantic import AfterValidator, BeforeValidator
 from pydantic_settings import NoDecode
 
-from batchgate_text import unquote
+from batchgate_server.settings.values import split_list
 
 # Prometheus's own, and those of the exporter's series, which a join would overwrite.
 _TAKEN = {
@@ -25,7 +25,7 @@ def label_of(name: str) -> str:
 
 def _split(value: object) -> object:
     """Only commas separate, since a name may hold spaces."""
-    return unquote(value).split(",") if isinstance(value, str) else value
+    return split_list(value) if isinstance(value, str) else value
 
 
 def _distinct(names: tuple[str, ...]) -> tuple[str, ...]:

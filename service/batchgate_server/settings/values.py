@@ -74,9 +74,15 @@ def _api_version(text: str) -> str:
     return version
 
 
+def split_list(text: str) -> list[str]:
+    """The items between commas, without their quotes. The list may be written as in the file."""
+    bracketed = re.fullmatch(r"""\[\s*(["'].*)]""", unquote(text), re.DOTALL)
+    return [unquote(item) for item in (bracketed[1] if bracketed else text).split(",")]
+
+
 def _names(value: object) -> object:
     """A list in the file; separated by commas in a flag or a variable."""
-    return re.findall(r"[^\s,]+", value) if isinstance(value, str) else value
+    return " ".join(split_list(value)).split() if isinstance(value, str) else value
 
 
 def _not_a_switch(value: object) -> object:
