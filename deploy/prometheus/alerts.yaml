@@ -99,12 +99,13 @@ groups:
           summary: "Job {{ $labels.job_id }} has {{ $value }} tasks waiting, and has run none for an hour."
 
       # The series lasts until the job is deleted, so only a new one fires. The last line keeps old jobs
-      # from looking new when the exporter is first turned on.
+      # from looking new when the exporter is first turned on. Task counts may lag behind a job's end.
       - alert: BatchJobEndedEarly
         expr: >-
           batchgate_job_ended_early{reason!~"UserTerminate|TerminateJobSchedule|TerminateWorkitem"}
           unless on (account, job_id) batchgate_job_ended_early offset 1h
           and on (account) batchgate_poll_age_seconds{collection="jobs"} offset 1h
+        for: 3m
         labels: {severity: warning}
         annotations:
           summary: "Job {{ $labels.job_id }} ended before its tasks had: {{ $labels.reason }}."

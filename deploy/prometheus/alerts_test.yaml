@@ -184,6 +184,7 @@ tests:
       - {series: 'batchgate_job_ended_early{account="a",job_id="quota",reason="PoolQuotaReached"}', values: _x70 1x70}
       - {series: 'batchgate_job_ended_early{account="a",job_id="old",reason="TaskFailed"}', values: 1x140}
       - {series: 'batchgate_job_ended_early{account="a",job_id="cancelled",reason="UserTerminate"}', values: _x70 1x70}
+      - {series: 'batchgate_job_ended_early{account="a",job_id="counted-late",reason="JMComplete"}', values: _x74 1 1 stale}
     alert_rule_test:
       - {eval_time: 10m, alertname: BatchJobEndedEarly}
       - eval_time: 75m

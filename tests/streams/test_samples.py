@@ -126,6 +126,26 @@ async def test_a_job_says_whether_it_ended_early_and_why(rig, api, emulator):
     assert not any(each.HasField("scheduling_error") for each in jobs.values())
 
 
+async def test_a_job_whose_tasks_all_succeeded_did_not_end_early(rig, api, emulator):
+    manager = {"id": "m", "command_line": "sleep 1"}
+    await api.CreateJob(job=job("managed", job_manager_task=manager))
+    commands = {"tidied": ["sleep 1"], "cut": ["sleep 1", "sleep 9999"]}
+    for job_id, lines in commands.items():
+        await api.CreateJob(job=job(job_id))
+        tasks = [task(f"t{index}", line) for index, line in enumerate(lines)]
+        await api.CreateTaskCollection(job_id=job_id, tasks=tasks)
+    emulator.advance(60)
+    for job_id in commands:
+        await api.TerminateJob(job_id=job_id)
+    emulator.advance(60)
+    jobs = (await rig.watch("jobs", "managed", *commands)).samples
+    assert {key: (each.terminate_reason, each.ended_early) for key, each in jobs.items()} == {
+        "managed": ("JMComplete", False),
+        "tidied": ("UserTerminate", False),
+        "cut": ("UserTerminate", True),
+    }
+
+
 async def test_a_job_that_could_not_be_scheduled_has_the_error_and_no_secret(rig):
     def over_quota(seen, body):
         error = {

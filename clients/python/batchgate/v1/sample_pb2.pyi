@@ -316,7 +316,9 @@ class JobSample(_message.Message):
     terminate_reason: _builtins.str
     """Why the job ended, as in `JobExecutionInformation.terminate_reason`. Unset until it has."""
     ended_early: _builtins.bool
-    """The job has completed, and not because its tasks had. The two fields above say why."""
+    """The job has completed, and not because its tasks had. The two fields above say why. It is false once
+    `task_counts` shows that every task succeeded, whatever ended the job.
+    """
     @_builtins.property
     def creation_time(self) -> _timestamp_pb2.Timestamp:
         """A new value under the same id means that the job was deleted and created again."""

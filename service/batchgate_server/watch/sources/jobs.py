@@ -68,6 +68,7 @@ class JobSource:
             for name in ("task_counts", "task_slot_counts"):
                 if counts and counts.HasField(name):
                     getattr(sample, name).CopyFrom(getattr(counts, name))
+            sample.ended_early = ended_early(job) and not _all_tasks_succeeded(sample)
             return sample
 
         samples = await side_by_side(sample_of, jobs)
@@ -107,6 +108,11 @@ def ended_early(job: CloudJob) -> bool:
 def _uncounted_sample(job: CloudJob) -> JobSample:
     sample: JobSample = copy_shared(job, JobSample)
     sample.MergeFrom(copy_shared(job.execution_info, JobSample))
-    sample.ended_early = ended_early(job)
     keep_safe(sample.scheduling_error.details)
     return sample
+
+
+def _all_tasks_succeeded(job: JobSample) -> bool:
+    """Failed tasks prove nothing: the job's end may be what failed them."""
+    counts = job.task_counts
+    return counts.succeeded > 0 and not (counts.active or counts.running or counts.failed)
