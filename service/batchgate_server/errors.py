@@ -10,6 +10,7 @@ class ShuttingDownError(Exception):
 class LimitError(Exception):
     """A new call or watch would pass one of the gateway's limits. Those that are open go on."""
 
-    def __init__(self, setting: str, limit: int) -> None:
-        super().__init__(f"This gateway is at its limit: {setting} is {limit}.")
+    def __init__(self, setting: str, limit: int, *, is_share: bool = False) -> None:
+        whose = "This caller is at its share of the gateway's" if is_share else "This gateway is at its"
+        super().__init__(f"{whose} limit: {setting} is {limit}.")
         self.setting = setting

@@ -15,6 +15,8 @@ from batchgate_server.batch.connect import connect, log_whether_usable
 from batchgate_server.batch.routes import routes
 from batchgate_server.clock import Clock
 from batchgate_server.exporter import run_exporter
+from batchgate_server.fairness import Limits
+from batchgate_server.fairness.collector import UseCollector
 from batchgate_server.metrics import Metrics
 from batchgate_server.monitoring import MonitoringServer
 from batchgate_server.renewal import Renewals
@@ -69,9 +71,12 @@ async def run_gateway(
     metrics, renewals, serving = Metrics(), Renewals(clock), False
     async with AsyncExitStack() as stack:
         stack.callback(renewals.stop)
+        limits = Limits(
+            settings, sum(each.max_requests_in_flight for each in account_settings.values()), clock
+        )
         by_alias = {}
         for alias, each in account_settings.items():
-            by_alias[alias] = account = connect(alias, each, settings, clock, metrics, renewals)
+            by_alias[alias] = account = connect(alias, each, settings, limits, clock, metrics, renewals)
             stack.push_async_callback(account.close)
         implied = next(iter(by_alias)) if len(by_alias) == 1 else DEFAULT_ALIAS
         accounts = Accounts(by_alias, settings.default_account or implied)
@@ -86,12 +91,15 @@ async def run_gateway(
         hub, decoder = Hub(clock, settings, metrics), Decoder(_report_unknown(metrics))
         stack.push_async_callback(hub.close)
         watches = Watches(hub, decoder)
+        metrics.registry.register(
+            UseCollector(lambda: [*limits.uses(), *hub.uses(), *(each.use() for each in by_alias.values())])
+        )
         if settings.export:
             await stack.enter_async_context(
                 run_exporter(watches, by_alias.values(), settings, clock, metrics)
             )
 
-        dispatcher = Dispatcher(accounts, clock, metrics, settings)
+        dispatcher = Dispatcher(accounts, limits, clock, metrics, settings)
         if read_callers:
             dispatcher.set_callers(read_callers())
             renewals.repeat(lambda: dispatcher.set_callers(read_callers()))
@@ -100,7 +108,7 @@ async def run_gateway(
         tls = server_credentials(settings, renewals)
         with listening_on(settings.listen):
             _try_port(settings.listen)
-            server = RpcServer(dispatcher, handlers, settings)
+            server = RpcServer(dispatcher, handlers, settings, limits.connections)
             address = await server.start(settings.listen, tls)
         stack.push_async_callback(server.stop, SHUTDOWN_GRACE)
 

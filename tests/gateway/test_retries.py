@@ -8,6 +8,7 @@ from grpc import StatusCode
 
 from batchgate_server.batch.budget import Budget
 from batchgate_server.batch.errors import ThrottledError
+from batchgate_server.fairness import GATEWAY
 from tests.support.api import account_of, failure, serve
 from tests.support.clock import until
 from tests.support.stub import drop_connection, refusal
@@ -107,10 +108,10 @@ async def test_after_throttling_polls_yield_to_calls(clock):
     budget, order = Budget(clock, 4), []
 
     async def request(name):
-        await budget.acquire(100, is_poll=name == "poll")
+        await budget.acquire(GATEWAY, 100, is_poll=name == "poll")
         order.append(name)
         await asyncio.sleep(0)
-        budget.release(is_poll=name == "poll")
+        budget.release(GATEWAY, is_poll=name == "poll")
 
     budget.throttled(0, 1)
     async with clock.skipping_waits():
@@ -144,9 +145,9 @@ async def test_under_a_rate_limit_polls_and_calls_take_turns(clock):
     budget, order = Budget(clock, 4, max_per_second=1), []
 
     async def request(name):
-        await budget.acquire(100, is_poll=name == "poll")
+        await budget.acquire(GATEWAY, 100, is_poll=name == "poll")
         order.append(name)
-        budget.release(is_poll=name == "poll")
+        budget.release(GATEWAY, is_poll=name == "poll")
 
     async with clock.skipping_waits():
         await asyncio.gather(*map(request, ["poll"] * 3 + ["call"] * 3))
@@ -155,8 +156,8 @@ async def test_under_a_rate_limit_polls_and_calls_take_turns(clock):
 
 async def test_a_queued_call_fails_as_soon_as_a_cool_down_outlasts_it(clock):
     budget = Budget(clock, 1)
-    await budget.acquire(3, is_poll=False)
-    queued = asyncio.create_task(budget.acquire(3, is_poll=False))
+    await budget.acquire(GATEWAY, 3, is_poll=False)
+    queued = asyncio.create_task(budget.acquire(GATEWAY, 3, is_poll=False))
     await asyncio.sleep(0)
     budget.throttled(0, 60)
     with pytest.raises(ThrottledError):
@@ -177,7 +178,7 @@ async def test_a_write_whose_handshake_never_ends_was_not_applied(stub, clock):
 
 async def test_a_deadline_that_is_up_is_not_taken_for_throttling(clock):
     budget = Budget(clock, 1)
-    await budget.acquire(clock.monotonic(), is_poll=False)
+    await budget.acquire(GATEWAY, clock.monotonic(), is_poll=False)
     with pytest.raises(ThrottledError):
         async with clock.skipping_waits():
-            await budget.acquire(clock.monotonic() + 1, is_poll=False)
+            await budget.acquire(GATEWAY, clock.monotonic() + 1, is_poll=False)

@@ -12,29 +12,20 @@ from grpc import StatusCode
 
 from batchgate_server.rpc.callers import token_digest
 from batchgate_server.settings import CallerSettings
+from tests.fairness.neighbours import MIB, assert_limit
 from tests.operation.running import connected, gateway_process, log_lines
 from tests.operation.test_faults import ANSWERS, endless_body, hang
 from tests.support.api import METHODS, account_of, failure, request_type, serve
+from tests.support.callers import as_
 from tests.support.clock import until
 from tests.support.stub import plain
 from tests.support.watcher import Watcher
 from tests.support.workload import task
 
-MIB = 2**20
 CALLERS = {
     name: CallerSettings(token_sha256=token_digest(name), roles={"*": "contributor"})
     for name in ("greedy", "modest", "late")
 }
-
-
-def as_(name):
-    return {"metadata": [("authorization", f"Bearer {name}")]}
-
-
-def assert_limit(failed, setting):
-    assert (failed.code, failed.reason) == (StatusCode.RESOURCE_EXHAUSTED, "LIMIT_REACHED")
-    assert failed.metadata["setting"] == setting
-    assert setting in failed.message
 
 
 async def test_calls_in_flight_are_limited_for_each_caller_and_overall(stub, clock):

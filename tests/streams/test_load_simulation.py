@@ -24,7 +24,7 @@ from tests.support.workload import NODES_READY, job, pool, task
 
 SEEDS = int(os.environ.get("SIMULATION_SEEDS", "3"))
 ROUNDS = 4
-POLLS_TO_SETTLE = 3  # One that is under way, one made from reads that are already done, and a fresh one.
+POLLS_TO_SETTLE = 2  # One that is under way, and a fresh one.
 SLOTS_PER_NODE = {"narrow": 1, "Wide": 4, "wider": 8}
 LET_TASKS_FINISH = "COMPUTE_NODE_DEALLOCATION_OPTION_TASK_COMPLETION"
 ENDLESS = "sleep 1000000"

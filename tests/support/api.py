@@ -11,6 +11,7 @@ from google.rpc import error_details_pb2, status_pb2
 from batchgate_server import contract
 from batchgate_server.gateway import run_gateway
 from batchgate_server.settings import AccountSettings, Settings
+from tests.support.clock import until
 
 METHODS = {method.name: method for method in contract.methods()}
 
@@ -60,6 +61,13 @@ async def serve(batch, clock=None, callers=None, **settings):
         grpc.aio.insecure_channel(str(gateway.address)) as channel,
     ):
         yield Api(channel, gateway)
+    await until(lambda: not _held(gateway))
+
+
+def _held(gateway):
+    """What the limits still count. Every test ends by checking that all was given back."""
+    families = gateway.metrics.registry.collect()
+    return [each for family in families if family.name == "batchgate_budget_held" for each in family.samples]
 
 
 @dataclass

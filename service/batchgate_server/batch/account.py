@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager, nullcontext, suppress
 from typing import TypeVar
 
 import aiohttp
@@ -14,46 +15,67 @@ from batchgate_server.batch.errors import (
     BadReplyError,
     BatchError,
     NoReplyError,
+    NoRoomError,
     RefusedError,
     ThrottledError,
 )
 from batchgate_server.batch.http import Page, Reply, Request
+from batchgate_server.batch.node_reads import NodeReads
 from batchgate_server.batch.shape import check_shape
 from batchgate_server.batch.transport import Attempt, Transport, head_of
 from batchgate_server.clock import Clock
+from batchgate_server.errors import LimitError
+from batchgate_server.fairness import GATEWAY, Hold, Limits, Use, current_party
 from batchgate_server.metrics import Metrics
 
 T = TypeVar("T")
 _Read = Callable[[Request, aiohttp.ClientResponse], Awaitable[T]]
+Open = Callable[[Request, float], Awaitable[aiohttp.ClientResponse]]
+"""As `Account.send`, but the body is the caller's to read and release."""
 
 ATTEMPTS = 4  # For failures. A throttled request is tried for as long as its deadline allows.
 _POLL_PATIENCE = 60.0
 _MAX_PAGES = 100_000
+_LARGE_PAGE = 4 * 2**20
+_NO_NODE = nullcontext()
 
 
 class Account:
     def __init__(
-        self, alias: str, endpoint: str, transport: Transport, budget: Budget, clock: Clock, metrics: Metrics
+        self,
+        alias: str,
+        endpoint: str,
+        transport: Transport,
+        budget: Budget,
+        limits: Limits,
+        clock: Clock,
+        metrics: Metrics,
     ) -> None:
         self.alias = alias
         self.endpoint = endpoint
         self._transport = transport
         self._budget = budget
+        self._reply_memory = limits.reply_memory
+        self._node_reads = NodeReads(limits.node_reads, clock)
         self._clock = clock
         self._metrics = metrics
 
+    def use(self) -> Use:
+        return self._budget.use(self.alias)
+
     async def send(self, request: Request, deadline: float) -> Reply:
         """The reply, if it is the operation's success or a 304. Otherwise a BatchError, by the deadline."""
-        return await self._persist(request, self._read, deadline, is_poll=False)
-
-    async def open(self, request: Request, deadline: float) -> aiohttp.ClientResponse:
-        """As `send`, but the body is the caller's to read and release, outside the budget."""
-        return await self._persist(request, _unread, deadline, is_poll=False)
+        return await self._fetch(request, deadline, is_poll=False)
 
     async def poll(self, request: Request) -> Reply:
         """As `send`, for the gateway's own reads, which yield to calls."""
-        deadline = self._clock.monotonic() + _POLL_PATIENCE
-        return await self._persist(request, self._read, deadline, is_poll=True)
+        return await self._fetch(request, self._clock.monotonic() + _POLL_PATIENCE, is_poll=True)
+
+    @asynccontextmanager
+    async def downloading(self, node: str, deadline: float) -> AsyncIterator[Open]:
+        """Holds one of `max_node_reads` while the block runs, in which to open one file at a time."""
+        async with self._node_reads.place(node, deadline):
+            yield lambda request, deadline: self._persist(request, _unread, deadline, is_poll=False)
 
     async def poll_pages(self, request: Request) -> AsyncIterator[tuple[Page, Reply]]:
         skiptoken, seen = "", set()
@@ -72,28 +94,51 @@ class Account:
     async def close(self) -> None:
         await self._transport.close()
 
-    async def _persist(
-        self,
-        request: Request,
-        read: _Read[T],
-        deadline: float,
-        *,
-        is_poll: bool,
-    ) -> T:
+    async def _fetch(self, request: Request, deadline: float, *, is_poll: bool) -> Reply:
+        """A read's reply that has no room in memory is dropped, and asked for again once there is room.
+
+        To wait with it half read would hold a place in the budget, and memory that others wait for.
+        """
+        with Hold(self._reply_memory, GATEWAY if is_poll else current_party.get()) as memory:
+            needed = 0
+
+            def count(size: int) -> None:
+                nonlocal needed
+                needed = size
+                (memory.grow_to if request.is_read else memory.set)(size)
+
+            async def read(request: Request, response: aiohttp.ClientResponse) -> Reply:
+                check_shape(request, reply := await self._transport.read(response, count))
+                return reply
+
+            async with self._node_reads.place(request.node, deadline) if request.node else _NO_NODE:
+                while True:
+                    with suppress(LimitError):
+                        return await self._persist(request, read, deadline, is_poll=is_poll)
+                    try:
+                        await memory.wait_for(max(2 * needed, _LARGE_PAGE), deadline)
+                    except LimitError as error:
+                        raise NoRoomError(error.setting, str(error)) from None
+
+    async def _persist(self, request: Request, read: _Read[T], deadline: float, *, is_poll: bool) -> T:
+        party = current_party.get()
         backoff, may_sign_in = Backoff(self._clock, ATTEMPTS, deadline), True
         refusals: list[RefusedError] = []  # Raised by `pop`: in a cycle, an error would pin the body.
         while True:
             try:
-                await self._budget.acquire(deadline, is_poll=is_poll)
+                await self._budget.acquire(party, deadline, is_poll=is_poll)
             except ThrottledError as error:
                 # Batch's own word, where there is one.
                 raise (refusals.pop() if refusals else error) from None
+            if request.node:  # It has waited its turn, and any cool-down. It holds a place of its own.
+                self._budget.release(party, is_poll=is_poll)
             attempt = Attempt()
             try:
                 try:
                     return await self._attempt(request, read, deadline, attempt)
                 finally:
-                    self._budget.release(is_poll=is_poll)  # Before any pause.
+                    if not request.node:
+                        self._budget.release(party, is_poll=is_poll)  # Before any pause.
             except BatchError as error:
                 if isinstance(error, RefusedError) and error.throttled:
                     refusals = [error.with_traceback(None)]
@@ -113,7 +158,7 @@ class Account:
                 if response.status < 300 or (response.status == 304 and request.is_read):
                     self._budget.succeeded(sent_at)
                     return await read(request, response)
-                reply = await self._transport.read(response)
+                reply = await self._transport.read(response, lambda _: None)
         except TimeoutError:
             raise NoReplyError(
                 "TIMED_OUT", "Batch did not answer in time.", maybe_applied=attempt.was_sent
@@ -124,14 +169,10 @@ class Account:
             self._metrics.request_seconds(*labels).observe(time.perf_counter() - started)
         raise self._refusal(request, reply, sent_at)
 
-    async def _read(self, request: Request, response: aiohttp.ClientResponse) -> Reply:
-        check_shape(request, reply := await self._transport.read(response))
-        return reply
-
     def _refusal(self, request: Request, reply: Reply, sent_at: float) -> BatchError:
         if reply.status < 400 and reply.status != 304:
             return BadReplyError("is a redirect, which is never followed", request_id=reply.request_id)
-        error = RefusedError(reply, request.method)
+        error = RefusedError(reply, request.method, from_node=bool(request.node))
         if error.status == 404 and not (error.code or error.request_id):  # It would pass for an absence.
             return BadReplyError("is a 404 from some other server: check the endpoint and any proxy")
         if error.throttled:

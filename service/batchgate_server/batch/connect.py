@@ -14,6 +14,7 @@ from batchgate_server.batch.routes import request_for
 from batchgate_server.batch.shared_key import Credential, SharedKey
 from batchgate_server.batch.transport import Transport
 from batchgate_server.clock import Clock
+from batchgate_server.fairness import Limits
 from batchgate_server.metrics import Metrics
 from batchgate_server.renewal import Renewals
 from batchgate_server.settings import (
@@ -33,6 +34,7 @@ def connect(
     alias: str,
     account: AccountSettings,
     settings: Settings,
+    limits: Limits,
     clock: Clock,
     metrics: Metrics,
     renewals: Renewals,
@@ -47,7 +49,7 @@ def connect(
         proxy_for(account.endpoint),
     )
     budget = Budget(clock, account.max_requests_in_flight, account.max_requests_per_second)
-    return Account(alias, account.endpoint, transport, budget, clock, metrics)
+    return Account(alias, account.endpoint, transport, budget, limits, clock, metrics)
 
 
 async def log_whether_usable(account: Account) -> None:

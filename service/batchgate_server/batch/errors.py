@@ -62,6 +62,14 @@ class ThrottledError(BatchError):
         self.retry_after = retry_after
 
 
+class NoRoomError(BatchError):
+    """One of the gateway's limits had no room for a request or its reply in time. Nothing was written."""
+
+    def __init__(self, setting: str, message: str) -> None:
+        super().__init__("LIMIT_REACHED", message, maybe_applied=False)
+        self.setting = setting
+
+
 class _Text(msgspec.Struct):
     value: str = ""
 
@@ -80,7 +88,7 @@ class _ErrorBody(msgspec.Struct):
 class RefusedError(BatchError):
     """An HTTP error. It has no `code` without Batch's error body, as from a proxy or for a HEAD."""
 
-    def __init__(self, reply: Reply, method: str) -> None:
+    def __init__(self, reply: Reply, method: str, *, from_node: bool = False) -> None:
         try:
             body = msgspec.json.decode(reply.body, type=_ErrorBody)
         except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
@@ -89,9 +97,9 @@ class RefusedError(BatchError):
         self.code = body.code
         self.details = {detail.key: detail.value for detail in body.values}
         self.retry_after = _retry_after(reply.headers)
-        self.throttled = (
-            reply.status == 429 or body.code == "ServerBusy" or (method, reply.status) == ("HEAD", 503)
-        )
+        # A reply to a HEAD has no code. Its 503 is ServerBusy, or else about the node that was asked.
+        is_busy = body.code == "ServerBusy" or ((method, reply.status) == ("HEAD", 503) and not from_node)
+        self.throttled = reply.status == 429 or is_busy
         self.transient = reply.status >= 500 or reply.status == 408
         turned_away = self.throttled or body.code == "TooManyEnableAutoScaleRequests"
         super().__init__(

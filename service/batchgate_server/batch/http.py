@@ -37,6 +37,7 @@ class Request:
     query: Mapping[str, str] = field(default_factory=dict)
     headers: Mapping[str, str] = field(default_factory=dict)  # Names in lower case.
     body: bytes | None = field(default=None, repr=False)
+    node: str = ""  # If Batch passes it on to a node: that node's path, or its task's. In lower case.
 
     def at(self, skiptoken: str) -> Self:
         """The same listing, from where an earlier page ended."""

@@ -45,6 +45,7 @@ class Route:
     shape: Shape
     time_limit: float
     read_first: str  # The RPC that gives `build` its `current`, where it needs that.
+    reaches_node: bool
 
     def build(self, message: Any, current: Current | None = None) -> Request:
         """The HTTP request for an RPC's request. Raises InvalidFieldError, or an error of current.py."""
@@ -70,6 +71,7 @@ class Route:
             parameters.query,
             parameters.headers,
             body,
+            "/".join(path.lower().split("/", 5)[:5]) if self.reaches_node else "",
         )
 
 
@@ -120,6 +122,7 @@ def compile_route(rpc: MethodDescriptor) -> Route:
         shape=_shape(rpc, option),
         time_limit=option.time_limit_seconds or _USUAL_TIME_LIMIT,
         read_first=option.read_first,
+        reaches_node=option.reaches_node,
     )
 
 

@@ -2,6 +2,7 @@
 
 import ssl
 import time
+from collections.abc import Callable
 from email.utils import formatdate
 from functools import cache, lru_cache
 from urllib.parse import quote
@@ -92,7 +93,8 @@ class Transport:
             timeout=_timeout(request.time_limit),
         )
 
-    async def read(self, response: aiohttp.ClientResponse) -> Reply:
+    async def read(self, response: aiohttp.ClientResponse, count: Callable[[int], None]) -> Reply:
+        """`count` is told the body's size as it grows, and may raise."""
         chunks, size = [], 0
         try:
             while not response.content.at_eof():
@@ -101,6 +103,7 @@ class Transport:
                 if (size := size + len(chunk)) > self._max_reply_bytes:
                     problem = "is over max_reply_bytes; for a list, ask for a smaller page_size"
                     raise BadReplyError(problem, request_id=head_of(response).request_id)
+                count(size)
         except NETWORK_ERRORS as error:
             raise lost(error, response) from error
         finally:

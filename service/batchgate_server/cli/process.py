@@ -5,6 +5,7 @@ import gc
 import signal
 import sys
 from collections.abc import Callable, Coroutine
+from contextlib import suppress
 
 import click
 
@@ -38,6 +39,16 @@ def run_until_signalled(serve: Callable[[asyncio.Event], Coroutine[None, None, N
         run(main())
     except SettingsError as error:
         raise click.ClickException(str(error)) from None
+
+
+def allow_open_files() -> None:
+    """Each connection needs one, and the usual soft limit of 1,024 is only there for select()."""
+    if sys.platform != "win32":
+        import resource
+
+        _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        with suppress(ValueError):  # macOS has a lower ceiling than it admits to.
+            resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
 
 
 def calm_the_collector() -> None:

@@ -12,7 +12,7 @@ from pydantic import SecretStr
 
 from batchgate_emulator import Emulator
 from batchgate_server import __version__
-from batchgate_server.cli.process import calm_the_collector, run_until_signalled
+from batchgate_server.cli.process import allow_open_files, calm_the_collector, run_until_signalled
 from batchgate_server.gateway import Gateway, run_gateway
 from batchgate_server.settings import DEFAULT_ALIAS, AccountSettings, CallerSettings, Settings, load
 
@@ -65,6 +65,7 @@ def serve(config: Path | None, emulator: bool, **flags: Any) -> None:
             await stop.wait()
             log.info("shutting down")
 
+    allow_open_files()
     run_until_signalled(main)
 
 

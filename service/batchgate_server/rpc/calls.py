@@ -12,8 +12,10 @@ from grpc import StatusCode
 from batchgate.v1.options_pb2 import ROLE_CONTRIBUTOR, ROLE_READER, Role
 from batchgate_server.batch.account import Account
 from batchgate_server.batch.http import Reply, Request
+from batchgate_server.fairness import Party
 from batchgate_server.rpc.callers import Caller
 from batchgate_server.rpc.errors import CallError
+from batchgate_server.rpc.memory import CallMemory
 
 Context = grpc.aio.ServicerContext[bytes, bytes]
 
@@ -40,7 +42,9 @@ class Call:
     role: Role.ValueType  # What the RPC needs.
     started: float  # By `time.perf_counter`.
     deadline: float  # By when a unary call must be over, and a stream's first request.
-    peer: str | None  # Kept for an audit line: it cannot be asked of a call that has ended.
+    peer: str  # Kept for an audit line: it cannot be asked of a call that has ended.
+    party: Party  # Who it is counted against.
+    memory: CallMemory
     caller: Caller | None = None
     request: Any = None  # The first message; of a write that was turned away, its outline.
     alias: str | None = None
@@ -86,12 +90,13 @@ class Call:
     async def write(self, response: bytes) -> None:
         if self.interruption:
             raise self.interruption
-        if self.first_write:
-            await self.context.write(response)
-        else:  # It carries the headers. Were it cancelled, gRPC would send those again with the status.
-            self.first_write = asyncio.ensure_future(self.context.write(response))
-            self.first_write.add_done_callback(_note_outcome)
-            await asyncio.shield(self.first_write)
+        with self.memory.writing(response):
+            if self.first_write:
+                await self.context.write(response)
+            else:  # It carries the headers. Were it cancelled, gRPC would send those again with the status.
+                self.first_write = asyncio.ensure_future(self.context.write(response))
+                self.first_write.add_done_callback(_note_outcome)
+                await asyncio.shield(self.first_write)
 
     def interrupt(self, error: Exception) -> None:
         """Ends an open stream's handler at once. The error follows any message that is on its way."""

@@ -16,12 +16,14 @@ from grpc import StatusCode
 from batchgate_server.batch.errors import BatchError, NoReplyError
 from batchgate_server.clock import Clock
 from batchgate_server.errors import BUG_MESSAGE, ShuttingDownError
+from batchgate_server.fairness import Limits, Party, current_party
 from batchgate_server.metrics import Metrics
 from batchgate_server.rpc.admission import InFlight
 from batchgate_server.rpc.call_log import log_call
 from batchgate_server.rpc.callers import Callers
 from batchgate_server.rpc.calls import Accounts, Call, Context, Handler
 from batchgate_server.rpc.errors import CallError, translate
+from batchgate_server.rpc.memory import CallMemory
 from batchgate_server.rpc.methods import Method
 from batchgate_server.settings import CallerSettings, Settings
 
@@ -32,14 +34,18 @@ _NO_TIMER = nullcontext()
 
 
 class Dispatcher:
-    def __init__(self, accounts: Accounts, clock: Clock, metrics: Metrics, settings: Settings) -> None:
+    def __init__(
+        self, accounts: Accounts, limits: Limits, clock: Clock, metrics: Metrics, settings: Settings
+    ) -> None:
         self._accounts = accounts
+        self._limits = limits
+        self._max_request_bytes = settings.max_request_bytes
         self._clock = clock
         self._metrics = metrics
         self._default_deadline = settings.default_deadline
         self._callers = Callers(None)
-        self._calls = InFlight("calls", settings)
-        self._streams = InFlight("streams", settings)
+        self._calls = InFlight(limits.calls, settings.max_calls_per_caller)
+        self._streams = InFlight(limits.streams, settings.max_streams_per_caller)
         self._draining = False
 
     def set_callers(self, callers: Mapping[str, CallerSettings] | None) -> None:
@@ -64,33 +70,33 @@ class Dispatcher:
             await asyncio.wait_for(self._calls.is_empty.wait(), grace)
 
     def wrap(self, rpc: MethodDescriptor, handler: Handler) -> "grpc.RpcMethodHandler[bytes, bytes]":
-        serve: Any = partial(self._serve, Method(rpc, handler))
-        if rpc.client_streaming:
-            return grpc.stream_stream_rpc_method_handler(serve)
+        """To gRPC, every method takes a stream. A unary one's request would be read before we had room."""
+        serve: Any = partial(self._serve, Method(rpc, handler, self._max_request_bytes))
         if rpc.server_streaming:
-            return grpc.unary_stream_rpc_method_handler(serve)
+            return grpc.stream_stream_rpc_method_handler(serve)
         self._metrics.call_seconds(rpc.name)  # So that the series is there before the first call.
-        return grpc.unary_unary_rpc_method_handler(serve)
+        return grpc.stream_unary_rpc_method_handler(serve)
 
-    async def _serve(self, method: Method, request: Any, context: Context) -> bytes | None:
+    async def _serve(self, method: Method, _requests: object, context: Context) -> bytes | None:
         call = self._begin(method, context)
         try:
             self._identify(call)  # 1. Who is calling?
             self._admit(method, call)  # 2. Is there room within the limits?
             async with self._time_limit(method, call):  # 3. How long may it run?
-                request = await method.receive(request, call)  # 4. What do they ask?
+                request = await method.receive(call)  # 4. What do they ask?
                 _authorize(method, call)  # 5. May they?
-                return await method.handler.serve(request, call)  # 6. The work itself.
+                return await self._work(method, request, call)  # 6. The work itself.
         except asyncio.CancelledError:
             call.code = _why_cancelled(context)
             raise
         except Exception as error:
-            await self._note_failure(method, call, error, request)  # 7. An error becomes a status.
+            await self._note_failure(method, call, error)  # 7. An error becomes a status.
         finally:
             self._in_flight(method).leave(call)
+            call.memory.release_requests()
             self._record(method, call)  # 8. The log line and metrics.
         code, failure, first_write = call.code, call.failure, call.first_write
-        del request, call  # gRPC keeps this frame in a cycle, which would pin the request.
+        request = call = None  # type: ignore[assignment]  # gRPC keeps this frame in a cycle, which would pin the request.
         if failure:
             await _abort(context, code, failure, first_write)
         return None
@@ -98,10 +104,9 @@ class Dispatcher:
     def _begin(self, method: Method, context: Context) -> Call:
         left = context.time_remaining()
         seconds = self._default_deadline if left is None else max(left - _DEADLINE_MARGIN, left * 0.9)
-        peer = context.peer() if method.is_audited else None
-        return Call(
-            context, self._accounts, method.role, time.perf_counter(), self._clock.monotonic() + seconds, peer
-        )
+        deadline, peer = self._clock.monotonic() + seconds, context.peer()
+        memory = CallMemory(self._limits, party := Party.of_connection(peer))
+        return Call(context, self._accounts, method.role, time.perf_counter(), deadline, peer, party, memory)
 
     def _identify(self, call: Call) -> None:
         call.caller = self._callers.identify(call.context)
@@ -110,14 +115,18 @@ class Dispatcher:
         assert call.caller
         if self._draining:
             raise ShuttingDownError
-        self._in_flight(method).enter(call, call.caller.name)
+        if call.caller.name:
+            call.party = Party(call.caller.name)
+            call.memory = CallMemory(self._limits, call.party)
+        current_party.set(call.party)
+        self._in_flight(method).enter(call)
 
     def _in_flight(self, method: Method) -> InFlight:
         return self._streams if method.is_stream else self._calls
 
     def _time_limit(self, method: Method, call: Call) -> AbstractAsyncContextManager[None]:
         if method.is_stream:
-            return self._until_interrupted(method, call)
+            return self._until_interrupted(call)
         # A routed call is one request, which keeps the deadline itself and can say more of why it missed.
         return _NO_TIMER if method.is_routed else self._until_deadline(call)
 
@@ -131,15 +140,22 @@ class Dispatcher:
             raise NoReplyError("TIMED_OUT", message, maybe_applied=True) from None
 
     @asynccontextmanager
-    async def _until_interrupted(self, method: Method, call: Call) -> AsyncIterator[None]:
+    async def _until_interrupted(self, call: Call) -> AsyncIterator[None]:
         try:
-            with self._metrics.streams(method.name).track_inprogress():
-                async with asyncio.timeout(None) as call.scope:
-                    yield
+            async with asyncio.timeout(None) as call.scope:
+                yield
         except TimeoutError as error:
             raise call.interruption or error from None
 
-    async def _note_failure(self, method: Method, call: Call, error: Exception, request: Any) -> None:
+    async def _work(self, method: Method, request: Any, call: Call) -> bytes | None:
+        if method.is_stream:
+            with self._metrics.streams(method.name).track_inprogress():
+                return await method.handler.serve(request, call)
+        response = await method.handler.serve(request, call)
+        call.memory.keep_until_written(response or b"", call.context)
+        return response
+
+    async def _note_failure(self, method: Method, call: Call, error: Exception) -> None:
         if call.context.done() or isinstance(error, grpc.aio.InternalError):  # The caller has left.
             call.code = _why_cancelled(call.context)
             return
@@ -147,7 +163,7 @@ class Dispatcher:
         call.code, call.reason, call.failure = failure.code, failure.reason, failure.to_status()
         error.__traceback__ = None  # Its frames may hold both the request and the error: a cycle.
         if method.is_audited and call not in self._in_flight(method).calls:
-            call.request = await method.outline(request)
+            call.request = await method.outline(call)
 
     def _record(self, method: Method, call: Call) -> None:
         seconds, status = time.perf_counter() - call.started, call.code.name

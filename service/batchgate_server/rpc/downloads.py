@@ -26,26 +26,30 @@ def download(rpc: MethodDescriptor, route: Route) -> Handler:
         account, request = call.account(message.account), route.build(message)
         first = response_type(offset=message.offset)
 
-        async def open_range(offset: int, length: int) -> ClientResponse:
-            part = copy(message)
-            part.offset, part.length = offset, length
-            response = await account.open(route.build(part), call.deadline)
-            call.batch_request_id = head_of(response).request_id
-            return response
-
+        length = 0
         if message.offset:
             headers = {name: value for name, value in request.headers.items() if name != "ocp-range"}
             head = await call.send(account, replace(request, method="HEAD", headers=headers))
             _describe(head, message, first)
-            if length := 0 if first.not_modified else _length_within(size_of(head), message):
+            if first.not_modified or not (length := _length_within(size_of(head), message)):
+                await call.write(first.SerializeToString())
+                return
+
+        async with account.downloading(request.node, call.deadline) as open_file:
+
+            async def open_range(offset: int, length: int) -> ClientResponse:
+                part = copy(message)
+                part.offset, part.length = offset, length
+                response = await open_file(route.build(part), call.deadline)
+                call.batch_request_id = head_of(response).request_id
+                return response
+
+            if message.offset:
                 await _send(read_range(open_range, message.offset, length), first, call)
             else:
-                await call.write(first.SerializeToString())
-        else:
-            async with await account.open(request, call.deadline) as response:
-                call.batch_request_id = head_of(response).request_id
-                _describe(head_of(response), message, first)
-                await _send(chunks(response, message.length), first, call)
+                async with await open_range(0, message.length) as response:
+                    _describe(head_of(response), message, first)
+                    await _send(chunks(response, message.length), first, call)
 
     return Handler(serve)
 

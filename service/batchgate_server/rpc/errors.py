@@ -11,6 +11,7 @@ from batchgate_codec import InvalidFieldError
 from batchgate_server.batch.errors import (
     BadReplyError,
     BatchError,
+    NoRoomError,
     NoTokenError,
     RefusedError,
     ThrottledError,
@@ -100,7 +101,7 @@ def translate(error: Exception, *, is_write: bool) -> CallError | None:
         case WorkflowError():
             code = StatusCode.NOT_FOUND if isinstance(error, GoneError) else StatusCode.FAILED_PRECONDITION
             result = CallError(code, error.reason, str(error))
-        case LimitError():
+        case LimitError() | NoRoomError():
             result = CallError(StatusCode.RESOURCE_EXHAUSTED, "LIMIT_REACHED", str(error))
             result.metadata["setting"] = error.setting
         case BatchError():

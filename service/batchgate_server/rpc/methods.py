@@ -1,6 +1,7 @@
 """One RPC of the contract: what its calls need, and how their requests are parsed."""
 
 import asyncio
+import math
 from collections.abc import AsyncIterator
 from contextlib import suppress
 from typing import Any
@@ -13,17 +14,17 @@ from grpc import StatusCode
 
 from batchgate.v1 import options_pb2
 from batchgate_server.batch.routes import routes
+from batchgate_server.errors import LimitError
 from batchgate_server.rpc.calls import Call, Handler
 from batchgate_server.rpc.errors import CallError
 from batchgate_server.rpc.targets import outline_type
 
-_FIRST_MESSAGE_WAIT = 0.5  # For the audit line of a stream that is turned away.
+_FIRST_MESSAGE_WAIT = 0.5  # For the audit line of a write that is turned away.
 
 
 class Method:
-    """`data` is what gRPC hands over: a request's bytes, or a stream of them."""
-
-    def __init__(self, rpc: MethodDescriptor, handler: Handler) -> None:
+    def __init__(self, rpc: MethodDescriptor, handler: Handler, max_request_bytes: int) -> None:
+        self._max_request_bytes = max_request_bytes
         self.name = rpc.name
         self.handler = handler
         self.role = rpc.GetOptions().Extensions[options_pb2.role]
@@ -36,24 +37,29 @@ class Method:
         self.is_audited = handler.is_write or rpc.client_streaming
         self._request_type = GetMessageClass(rpc.input_type)
 
-    async def receive(self, data: Any, call: Call) -> Any:
+    async def receive(self, call: Call) -> Any:
         """What the handler takes. The first message, which is empty in an empty stream, is `call.request`."""
-        call.request = self._parse(await anext(data, b"") if self.takes_stream else data)
-        return self._stream(call.request, data) if self.takes_stream else call.request
+        data = await self._read(call, call.deadline)
+        if data is None and not self.takes_stream:
+            raise CallError(StatusCode.INVALID_ARGUMENT, "UNREADABLE_REQUEST", "The call has no request.")
+        call.request = self._parse(data or b"")
+        return self._stream(call) if self.takes_stream else call.request
 
-    async def outline(self, data: Any) -> Any:
-        """The account and target of a write that was turned away before its request was parsed."""
-        with suppress(DecodeError, TimeoutError, StopAsyncIteration, grpc.aio.BaseError):
-            if self.takes_stream:
-                async with asyncio.timeout(_FIRST_MESSAGE_WAIT):
-                    data = await anext(data)
-            return outline_type(self._request_type.DESCRIPTOR).FromString(data)
+    async def outline(self, call: Call) -> Any:
+        """The account and target of a write that was turned away before its request was read."""
+        with suppress(DecodeError, LimitError, TimeoutError, grpc.aio.BaseError):
+            async with asyncio.timeout(_FIRST_MESSAGE_WAIT):
+                if (data := await self._read(call, math.inf)) is not None:
+                    return outline_type(self._request_type.DESCRIPTOR).FromString(data)
         return None
 
-    async def _stream(self, first: Any, rest: AsyncIterator[bytes]) -> AsyncIterator[Any]:
-        yield first
-        async for data in rest:
+    async def _stream(self, call: Call) -> AsyncIterator[Any]:
+        yield call.request
+        while (data := await self._read(call, math.inf)) is not None:
             yield self._parse(data)
+
+    async def _read(self, call: Call, deadline: float) -> bytes | None:
+        return await call.memory.read(call.context, self._max_request_bytes, deadline)
 
     def _parse(self, data: bytes) -> Any:
         try:

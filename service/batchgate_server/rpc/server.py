@@ -27,6 +27,9 @@ _OPTIONS = [
     ("grpc.keepalive_time_ms", 120_000),
     ("grpc.keepalive_timeout_ms", 20_000),
     ("grpc.http2.ping_timeout_ms", 20_000),  # It is this one that ends the wait for a ping's answer.
+    # What gRPC takes in of a request before it is asked for it. Left to itself, it raises that to megabytes.
+    ("grpc.http2.bdp_probe", 0),
+    ("grpc.http2.lookahead_bytes", 64 * 2**10),
 ]
 _LAST_WORDS = 1.0  # Seconds for final statuses to leave. A reader that has stalled is not waited for.
 
@@ -85,7 +88,13 @@ class _Methods(grpc.GenericRpcHandler):
 
 
 class RpcServer:
-    def __init__(self, dispatcher: Dispatcher, handlers: Mapping[str, Handler], settings: Settings) -> None:
+    def __init__(
+        self,
+        dispatcher: Dispatcher,
+        handlers: Mapping[str, Handler],
+        settings: Settings,
+        max_connections: int,
+    ) -> None:
         for keep in (_quotes_no_header, _is_no_departure):
             logging.getLogger("grpc._cython.cygrpc").addFilter(keep)
         self._dispatcher = dispatcher
@@ -93,6 +102,7 @@ class RpcServer:
             options=[
                 *_OPTIONS,
                 ("grpc.max_receive_message_length", settings.max_request_bytes),
+                ("grpc.max_allowed_incoming_connections", max_connections),
                 # gRPC adds 10% of jitter. With no limit on the grace, what is open runs to its end.
                 ("grpc.max_connection_age_ms", round(settings.max_connection_age * 1000)),
             ]

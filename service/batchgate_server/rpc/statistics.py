@@ -60,8 +60,9 @@ def keys_of(field: str, ids: Sequence[str]) -> tuple[str, ...]:
 def _handler(clock: Clock, join: _Join, ids_field: str = "") -> Handler:
     async def serve(request: Any, call: Call) -> None:
         account = call.account(request.account)
-        keys = keys_of(ids_field, getattr(request, ids_field, ()))
+        call.memory.keep_ids(len(ids := getattr(request, ids_field, ())))
+        keys = keys_of(ids_field, ids)
         with join(account, request, poll_interval(request), keys) as cursor:
-            await Subscription(cursor, clock, request.resume_token).run(call.write)
+            await Subscription(cursor, clock, request.resume_token, call.memory.may_write).run(call.write)
 
     return Handler(serve)

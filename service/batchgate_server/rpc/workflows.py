@@ -29,6 +29,8 @@ from batchgate_server.workflows.task_index import TaskIndexes
 from batchgate_server.workflows.usage import get_usage
 from batchgate_server.workflows.wait import wait_for_tasks
 
+_JOB_IN_IDS = 16  # A job's part in a wait takes as much memory as so many ids.
+
 
 @dataclass(frozen=True)
 class Workflows:
@@ -48,12 +50,13 @@ class Workflows:
     async def _submit(self, requests: AsyncIterator[SubmitTasksRequest], call: Call) -> None:
         first = await anext(requests, SubmitTasksRequest())
         store = Store(call.account(first.account), first.job_id, self.decoder, self.clock)
-        await _write_all(call, Submission(store).run(_for_one_job(first, requests)))
+        await _write_all(call, Submission(store, call.memory.kept).run(_for_one_job(first, requests)))
 
     async def _wait(self, request: WaitForTasksRequest, call: Call) -> None:
         account = call.account(request.account)
         if not 1 <= len(request.jobs) <= MAX_NAMED_JOBS:
             raise InvalidFieldError("jobs", f"must name from 1 to {MAX_NAMED_JOBS} jobs")
+        call.memory.keep_ids(sum(_JOB_IN_IDS + len(target.task_ids) for target in request.jobs))
         seen = set()
         for index, target in enumerate(request.jobs):
             field = f"jobs[{index}]"
@@ -86,6 +89,7 @@ class Workflows:
 
     async def _usage(self, request: GetUsageRequest, call: Call) -> bytes:
         reader, began = self.watches.reader(call.account(request.account)), self.clock.now()
+        call.memory.keep_ids(len(request.job_ids) + len(request.pool_ids))
         if request.group_by not in workflow_pb2.UsageGrouping.values():
             raise InvalidFieldError("group_by", "is no UsageGrouping")
         response = await get_usage(

@@ -5,14 +5,14 @@ when they are joined, so any run of entries is a valid response, and no subscrib
 """
 
 import zlib
-from collections.abc import Collection, Iterable, Iterator, Mapping, MutableMapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, MutableMapping
 from functools import lru_cache
 from typing import Any, Generic, TypeVar
 
 S = TypeVar("S")  # A sample.
 
 FRAME_BYTES = 64 * 2**10  # A stalled reader pins about three copies of one frame.
-_LAST_FRAME_BYTES = 2 * 2**10  # A waiting stream pins the message that it sent last.
+_SMALL_FRAME_BYTES = 2 * 2**10  # A waiting stream pins the message that it sent last.
 
 _WORTH_PACKING = 256
 _DEFLATED = b"\0"  # No protobuf message begins so.
@@ -95,17 +95,22 @@ def _unpack(packed: bytes) -> bytes:
     return zlib.decompress(packed[1:], _WINDOW) if packed.startswith(_DEFLATED) else packed
 
 
-def frames(entries: Iterable[bytes]) -> Iterator[tuple[bytes, bool]]:
-    """Joins entries into messages, each with whether it is the last. There is always a small last."""
+def frames(entries: Iterable[bytes], may_write: Callable[[int], bool]) -> Iterator[tuple[bytes, bool]]:
+    """Joins entries into messages, each with whether it is the last. There is always a small last.
+
+    They are all small while the reader may not be written that many bytes.
+    """
     frame: list[bytes] = []
-    size = 0
+    size = limit = 0
     for entry in entries:
-        if frame and size + len(entry) > FRAME_BYTES:
+        if frame and size + len(entry) > limit:
             joined, frame, size = b"".join(frame), [], 0
             yield joined, False
+        if not frame:
+            limit = FRAME_BYTES if may_write(FRAME_BYTES) else _SMALL_FRAME_BYTES
         frame.append(entry)
         size += len(entry)
-    if size > _LAST_FRAME_BYTES:
+    if size > _SMALL_FRAME_BYTES:
         joined, frame = b"".join(frame), []
         yield joined, False
     yield b"".join(frame), True

@@ -1,12 +1,14 @@
 """The pollers that are running: one for each account and collection."""
 
 import asyncio
+from collections import Counter
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
 from batchgate_server.clock import Clock, Timer
 from batchgate_server.errors import LimitError, ShuttingDownError
+from batchgate_server.fairness import Party, Use, current_party, is_within_share
 from batchgate_server.metrics import Metrics
 from batchgate_server.settings import Settings
 from batchgate_server.watch.cursor import Cursor
@@ -27,6 +29,7 @@ class Hub:
         self._pollers: dict[CollectionId, Poller[Any]] = {}
         self._expiries: dict[CollectionId, Timer] = {}  # Of the idle pollers, oldest first.
         self._task_counts: dict[CollectionId, int] = {}
+        self._watching: Counter[Party] = Counter()  # How many collections each party watches.
         self._refused_until: dict[CollectionId, float] = {}  # Of the pollers whose whole job had no room.
         self._running: set[asyncio.Task[None]] = set()
         self._closed = False
@@ -44,17 +47,27 @@ class Hub:
         if self._closed:
             raise ShuttingDownError
         interval = DEFAULT_INTERVAL if interval is None else min(interval, LONGEST_INTERVAL)
-        interest = Interest(max(interval, self.settings.min_poll_interval), keys)
+        interest = Interest(
+            max(interval, self.settings.min_poll_interval), keys, party := current_party.get()
+        )
+        if name not in self._pollers or name in self._expiries:
+            self._check_room(party)
         poller = self._pollers.get(name) or self._start(name, source())
         self._spare_watchers(poller, keys)
         if expiry := self._expiries.pop(name, None):
             expiry.cancel()
+        if party not in poller.parties:
+            self._watching[party] += 1
         poller.join(interest)
         try:
             with new_cursor(poller, keys) as cursor:
                 yield cursor
         finally:
             poller.leave(interest)
+            if party not in poller.parties:
+                self._watching[party] -= 1
+                if not self._watching[party]:
+                    del self._watching[party]
             if poller.is_idle and not poller.stopped:
                 # One that has nothing to keep still spaces the polls of a caller that asks in a loop.
                 linger = self.settings.min_poll_interval if poller.has_ended else LINGER
@@ -66,14 +79,23 @@ class Hub:
         """Notes how many tasks a poller holds. Only one that is about to list its job can be refused."""
         limit = self.settings.max_watched_tasks
         self._task_counts.pop(name, None)
-        while is_new and sum(self._task_counts.values()) + count > limit:
-            idle = next((other for other in self._expiries if other in self._task_counts), None)
-            if idle is None or count > limit:
+        if is_new and sum(self._task_counts.values()) + count > limit // 2:  # Up to there, all have room.
+            use = self._task_use()
+            free = limit - use.used
+            if count and not is_within_share(use.held.get(current_party.get(), 0), count, free):
                 self._refused_until[name] = self.clock.monotonic() + LINGER
-                raise LimitError("max_watched_tasks", limit)
-            self._stop(idle)
+                raise LimitError("max_watched_tasks", limit, is_share=count <= free)
+            for idle in [other for other in self._expiries if other in self._task_counts]:
+                if sum(self._task_counts.values()) + count <= limit:
+                    break
+                self._stop(idle)
         self._task_counts[name] = count
         self._refused_until.pop(name, None)
+
+    def uses(self) -> list[Use]:
+        """Idle pollers do not count: they give way."""
+        limit, used = self.settings.max_watched_collections, len(self._pollers) - len(self._expiries)
+        return [Use("max_watched_collections", limit, used, self._watching, {}), self._task_use()]
 
     async def close(self) -> None:
         """Ends every watch with ShuttingDownError."""
@@ -81,6 +103,22 @@ class Hub:
         for name in list(self._pollers):
             self._stop(name)
         await asyncio.gather(*self._running, return_exceptions=True)
+
+    def _task_use(self) -> Use:
+        used, held = 0, Counter[Party]()
+        for name, count in self._task_counts.items():
+            if parties := self._pollers[name].parties:
+                used += count
+                for party in parties:
+                    held[party] += count
+        return Use("max_watched_tasks", self.settings.max_watched_tasks, used, held, {})
+
+    def _check_room(self, party: Party) -> None:
+        """For one more collection to be polled. Joining one that is polled anyway is never refused."""
+        limit = self.settings.max_watched_collections
+        free = limit - len(self._pollers) + len(self._expiries)
+        if not is_within_share(self._watching[party], 1, free):
+            raise LimitError("max_watched_collections", limit, is_share=free > 0)
 
     def _spare_watchers(self, poller: Poller[Any], keys: Collection[str]) -> None:
         """A refusal costs those who watch a few of the job's tasks one poll, so it stands for a while."""
@@ -91,10 +129,8 @@ class Hub:
 
     def _start(self, name: CollectionId, source: Source) -> Poller[Any]:
         if len(self._pollers) >= self.settings.max_watched_collections:
-            if not self._expiries:
-                raise LimitError("max_watched_collections", self.settings.max_watched_collections)
             self._stop(next(iter(self._expiries)))
-        poller = self._pollers[name] = Poller(name, source, self.clock, self._metrics)
+        poller = self._pollers[name] = Poller(name, source, self.clock, self._metrics, self._watching)
         self._measure(name.account, name.kind)
         self._running.add(poller.task)
         poller.task.add_done_callback(self._running.discard)

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import Counter
-from collections.abc import Collection, Iterable, Set
+from collections.abc import Collection, Iterable, Mapping, Set
 from dataclasses import dataclass
 from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
@@ -12,6 +12,7 @@ from batchgate.v1.sample_pb2 import PollFailure
 from batchgate_server.batch.errors import BatchError, RefusedError
 from batchgate_server.clock import Clock, new_alarm, ring
 from batchgate_server.errors import BUG_MESSAGE, LimitError, ShuttingDownError
+from batchgate_server.fairness import Party, current_party
 from batchgate_server.metrics import Metrics
 from batchgate_server.watch.entries import Kind
 from batchgate_server.watch.ledger import Delta, Ledger
@@ -53,6 +54,7 @@ class CollectionId(NamedTuple):
 class Interest:
     interval: float  # Seconds from the end of one poll to the start of the next.
     keys: Collection[str]  # None at all means the whole collection.
+    party: Party
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,7 +79,17 @@ class _Ending:
 class Poller(Generic[SourceT]):
     """Polls while anyone has joined, at the shortest interval that any of them asks for."""
 
-    def __init__(self, name: CollectionId, source: SourceT, clock: Clock, metrics: Metrics) -> None:
+    def __init__(
+        self,
+        name: CollectionId,
+        source: SourceT,
+        clock: Clock,
+        metrics: Metrics,
+        watching: Mapping[Party, int],
+    ) -> None:
+        """`watching` is how many collections each party watches."""
+        self._watching = watching
+        self.parties: Counter[Party] = Counter()  # Of its watchers.
         self.name = name
         self.source = source
         self.clock = clock
@@ -118,12 +130,14 @@ class Poller(Generic[SourceT]):
     def join(self, interest: Interest) -> None:
         if self.is_idle:
             self._busy_since = self.clock.monotonic()
+        self.parties[interest.party] += 1
         self._intervals[interest.interval] += 1
         self._wanted.update(interest.keys or [_ALL])
         if self._intervals[interest.interval] == 1:
             ring(self._rescheduled)
 
     def leave(self, interest: Interest) -> None:
+        _discount(self.parties, [interest.party])
         _discount(self._intervals, [interest.interval])
         _discount(self._wanted, interest.keys or [_ALL])
         if self.is_idle and self._polling:
@@ -162,6 +176,8 @@ class Poller(Generic[SourceT]):
     async def _poll_while_watched(self) -> bool | None:
         """None if the last watcher left before the poll was over."""
         began = self.clock.monotonic()
+        # It polls in the turns of the watcher who asks least, so that a greedy one cannot slow the others.
+        current_party.set(min(self.parties, key=self._watching.__getitem__))
         try:
             async with asyncio.timeout(None) as self._polling:
                 has_news = await self._poll()

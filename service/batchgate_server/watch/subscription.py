@@ -9,7 +9,7 @@ import msgspec
 from batchgate_server import tokens
 from batchgate_server.clock import Clock
 from batchgate_server.watch.cursor import Cursor
-from batchgate_server.watch.entries import Kind, frames
+from batchgate_server.watch.entries import FRAME_BYTES, Kind, frames
 from batchgate_server.watch.heartbeat import HEARTBEAT_SECONDS, Heartbeat
 from batchgate_server.watch.ledger import Position
 from batchgate_server.watch.poller import Failure
@@ -24,8 +24,12 @@ class _Token(msgspec.Struct, array_like=True, tag=1):
 
 
 class Subscription:
-    def __init__(self, cursor: Cursor[Any], clock: Clock, resume_token: str) -> None:
+    def __init__(
+        self, cursor: Cursor[Any], clock: Clock, resume_token: str, may_write: Callable[[int], bool]
+    ) -> None:
+        """`may_write` says whether the caller has room for a message of that size."""
         self._cursor = cursor
+        self._may_write = may_write
         self._clock = clock
         self._kind = cursor.kind
         self._digest = tokens.digest(*sorted(cursor.keys))
@@ -72,20 +76,27 @@ class Subscription:
 
     def _update(self, position: Position, *, even_if_empty: bool) -> Iterable[bytes]:
         cursor, key = self._cursor, (self._sent, position.poll, self._digest)
-        if shared := cursor.shared_update(key):
+        has_room = self._may_write(FRAME_BYTES)
+        if has_room and (shared := cursor.shared_update(key)):
             return shared
         changes = cursor.entries_since(self._sent)
         if not (changes or even_if_empty):
             return ()
         tail, plain = _checkpoint(self._kind, position, self._digest, cursor.read_time), _plain(self._kind)
-        messages = (frame + (tail if is_last else plain) for frame, is_last in frames(changes))
-        return cursor.share_update(key, messages) if 0 < len(changes) <= _SHARED_CHANGES else messages
+        messages = (
+            frame + (tail if is_last else plain) for frame, is_last in frames(changes, self._may_write)
+        )
+        return (
+            cursor.share_update(key, messages)
+            if has_room and 0 < len(changes) <= _SHARED_CHANGES
+            else messages
+        )
 
     def _resync(self) -> Iterator[bytes]:
         kind, position, read_time = self._kind, self._cursor.position, self._cursor.read_time
         self._sent, self._is_current, self._told = position.poll, False, None
         head = _resync_mark(kind)
-        for frame, is_last in frames(self._cursor.entries()):
+        for frame, is_last in frames(self._cursor.entries(), self._may_write):
             # A walk that a poll overtook is a mixture; the changes that follow it bring the checkpoint.
             self._is_current = is_last and self._cursor.position == position
             tail = _checkpoint(kind, position, self._digest, read_time) if self._is_current else _plain(kind)

@@ -13,6 +13,7 @@ from batchgate.v1.workflow_service_pb2 import SubmitTasksRequest, SubmitTasksRes
 from batchgate_codec import InvalidFieldError, encode, has_unknown_fields, refuse_unknown_fields
 from batchgate_codec.ids import check_new_id
 from batchgate_server.background import in_background
+from batchgate_server.fairness import Hold
 from batchgate_server.workflows.errors import GoneError
 from batchgate_server.workflows.storing import Item, Store, error_body
 
@@ -20,12 +21,14 @@ CHUNK_TASKS = 100
 CHUNK_BYTES = 1_000_000 - 200  # Batch's "1 MB" may be 10^6 or 2^20. The rest is for the brackets and commas.
 SIDE_BY_SIDE = 8
 _MAX_RESPONSE_BYTES = 2**20
+_COPIES = 2  # Of a task's JSON: alone, and in its chunk's request.
 
 
 class _Backlog:
     """Tasks that have been read and not yet sent. A chunk is whatever waits when a sender comes free."""
 
-    def __init__(self) -> None:
+    def __init__(self, memory: Hold) -> None:
+        self._memory = memory  # Counts the tasks until they are settled.
         self._items: deque[Item] = deque()
         self._bytes = 0
         # A repeated id waits its turn: Batch answers by id, and the first in the input must win.
@@ -37,6 +40,7 @@ class _Backlog:
         """Returns whether there is room for another."""
         self._items.append(item)
         self._bytes += len(item.json)
+        self._memory.set(self._memory.size + _COPIES * len(item.json))
         self._has_news.set()
         return not self._is_full()
 
@@ -46,7 +50,10 @@ class _Backlog:
             await self._has_room.wait()
 
     def _is_full(self) -> bool:
-        return len(self._items) >= 4 * CHUNK_TASKS or self._bytes >= 4 * CHUNK_BYTES
+        """Where memory is short, it holds about one chunk, sent or not."""
+        if len(self._items) >= 4 * CHUNK_TASKS or self._bytes >= 4 * CHUNK_BYTES:
+            return True
+        return self._memory.size >= _COPIES * CHUNK_BYTES and not self._memory.has_plenty(0)
 
     def close(self) -> None:
         self._closed = True
@@ -62,7 +69,9 @@ class _Backlog:
 
     def settle(self, chunk: list[Item]) -> None:
         self._under_way.difference_update(item.key for item in chunk)
+        self._memory.set(self._memory.size - _COPIES * sum(len(item.json) for item in chunk))
         self._has_news.set()
+        self._has_room.set()
 
     def _cut(self) -> list[Item]:
         chunk: list[Item] = []
@@ -79,9 +88,9 @@ class _Backlog:
 
 
 class Submission:
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store, memory: Hold) -> None:
         self._store = store
-        self._backlog = _Backlog()
+        self._backlog = _Backlog(memory)
         self._results: asyncio.Queue[list[SubmitResult]] = asyncio.Queue(SIDE_BY_SIDE)
         self._stirred = asyncio.Event()
         self._terminate = False

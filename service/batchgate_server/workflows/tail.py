@@ -21,10 +21,9 @@ from batchgate.v1.sample_pb2 import PollFailure, TaskSample
 from batchgate.v1.task_service_pb2 import GetTaskRequest
 from batchgate.v1.workflow_service_pb2 import TailTaskFileRequest, TailTaskFileResponse
 from batchgate_codec import InvalidFieldError
-from batchgate_server.batch.account import Account
+from batchgate_server.batch.account import Account, Open
 from batchgate_server.batch.errors import BatchError, RefusedError
 from batchgate_server.batch.files import read_file_headers, read_range, size_of
-from batchgate_server.batch.http import Request
 from batchgate_server.batch.routes import request_for
 from batchgate_server.clock import Clock
 from batchgate_server.diagnosis.endings import how_it_ended
@@ -169,9 +168,8 @@ class Tail:
             self._last_bytes = None
             yield self._response(restarted=restarted)  # Its offset is where to resume.
         if size and size > self._offset:
-            open_range = partial(self._open_range, _run_of(task) if is_last else self._run)
             try:
-                async with aclosing(read_range(open_range, self._offset, size - self._offset)) as body:
+                async with aclosing(self._bytes_up_to(size, _run_of(task) if is_last else self._run)) as body:
                     async for chunk in body:
                         response = self._response(data=chunk)
                         self._offset += len(chunk)
@@ -188,10 +186,18 @@ class Tail:
         if is_last:
             yield self._response(task=task)
 
-    async def _open_range(self, run: int, offset: int, length: int) -> ClientResponse:
+    async def _bytes_up_to(self, size: int, run: int) -> AsyncGenerator[bytes, None]:
+        async with self._account.downloading(self._head.node, self._deadline()) as open_file:
+            open_range = partial(self._open_range, open_file, run)
+            async with aclosing(read_range(open_range, self._offset, size - self._offset)) as body:
+                async for chunk in body:
+                    yield chunk
+
+    async def _open_range(self, open_file: Open, run: int, offset: int, length: int) -> ClientResponse:
         self._download.offset, self._download.length = offset, length
         async with AsyncExitStack() as stack:
-            reply = await stack.enter_async_context(await self._open(request_for(self._download)))
+            opening = open_file(request_for(self._download), self._deadline())
+            reply = await stack.enter_async_context(await opening)
             if _run_of(await self._latest()) > run:
                 raise _RanAgainError
             stack.pop_all()
@@ -221,6 +227,8 @@ class Tail:
 
     async def _size(self, task: TaskSample, *, is_last: bool) -> int | None:
         """None if there is no file, and that is no surprise."""
+        if (place := task.node_info).node_id:  # So that it counts against that node, and not just the task.
+            self._head.node = f"/pools/{place.pool_id}/nodes/{place.node_id}".lower()
         try:
             reply = await self._account.poll(self._head)
         except RefusedError as error:
@@ -238,7 +246,8 @@ class Tail:
         """A HEAD's refusal gives no reason. Raises one, unless the task's command never ran."""
         await self._check_node(task)
         if not (task.state == task_pb2.TASK_STATE_COMPLETED and never_started(task.execution_info)):
-            (await self._open(replace(self._head, method="GET"))).release()
+            async with self._account.downloading(self._head.node, self._deadline()) as open_file:
+                (await open_file(replace(self._head, method="GET"), self._deadline())).release()
             raise _changed("The file appeared while it was being read.")
 
     async def _check_node(self, task: TaskSample) -> None:
@@ -247,8 +256,8 @@ class Tail:
             if not await self._reader.find(get, ComputeNode, "NodeNotFound", "PoolNotFound"):
                 raise GoneError("NODE_GONE", f"The task's files went with node {place.node_id}.")
 
-    async def _open(self, request: Request) -> ClientResponse:
-        return await self._account.open(request, self._clock.monotonic() + _PATIENCE)
+    def _deadline(self) -> float:
+        return self._clock.monotonic() + _PATIENCE
 
 
 def _is_queued(task: TaskSample) -> bool:

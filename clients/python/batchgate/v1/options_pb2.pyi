@@ -148,6 +148,7 @@ class Route(_message.Message):
     STATUS_FIELD_NUMBER: _builtins.int
     TIME_LIMIT_SECONDS_FIELD_NUMBER: _builtins.int
     READ_FIRST_FIELD_NUMBER: _builtins.int
+    REACHES_NODE_FIELD_NUMBER: _builtins.int
     method: _builtins.str
     """The HTTP method."""
     path: _builtins.str
@@ -170,6 +171,10 @@ class Route(_message.Message):
     """The RPC that reads the resource, for a write that depends on the resource's current values. The gateway
     reads first, and makes the write conditional on the ETag that it read.
     """
+    reaches_node: _builtins.bool
+    """Batch passes the request on to a node, which the first two ids of the path name: a pool and its node, or a
+    job and its task. The gateway counts such requests apart, so that a sick node slows no other request.
+    """
     def __init__(
         self,
         *,
@@ -180,10 +185,11 @@ class Route(_message.Message):
         status: _builtins.int = ...,
         time_limit_seconds: _builtins.int = ...,
         read_first: _builtins.str = ...,
+        reaches_node: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["body", b"body", "method", b"method", "path", b"path", "read_first", b"read_first", "reply", b"reply", "status", b"status", "time_limit_seconds", b"time_limit_seconds"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["body", b"body", "method", b"method", "path", b"path", "reaches_node", b"reaches_node", "read_first", b"read_first", "reply", b"reply", "status", b"status", "time_limit_seconds", b"time_limit_seconds"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

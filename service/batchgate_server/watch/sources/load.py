@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Set
 from contextlib import AbstractContextManager, ExitStack
+from contextvars import Context
 from functools import partial
 from math import inf, nextafter
 from typing import Any, Generic, Self
@@ -36,7 +37,8 @@ class _Input(Generic[S]):
     def __init__(self, join: Join[S]) -> None:
         self._join = join
         self._stack = ExitStack()
-        self._cursor = self._stack.enter_context(join(inf))
+        # In an empty context it is the gateway's: the caller who came first may leave first.
+        self._cursor = Context().run(lambda: self._stack.enter_context(join(inf)))
         self.read_at = inf  # When the poll that was read last began.
 
     def close(self) -> None:

@@ -1,0 +1,38 @@
+"""The gateway's limits that callers share."""
+
+import sys
+
+from batchgate_server.clock import Clock
+from batchgate_server.fairness.shares import Shares, Use
+from batchgate_server.settings import Settings
+
+_USUAL_NODE_READS = 128
+_SPARE_FILES = 64  # For gRPC's and the event loop's own, the metrics listener, signing in and renewed files.
+
+
+class Limits:
+    def __init__(self, settings: Settings, requests_in_flight: int, clock: Clock) -> None:
+        """`requests_in_flight` is the sum of the accounts' caps. Each such request needs a connection."""
+        files = _open_file_limit()
+        node_reads = settings.max_node_reads or min(_USUAL_NODE_READS, files // 8)
+        # From callers. They get half at least, since many accounts are seldom all at their caps.
+        self.connections = max(files - requests_in_flight - node_reads - _SPARE_FILES, files // 2)
+        self.node_reads = Shares("max_node_reads", node_reads, clock)
+        self.request_memory = Shares("max_request_memory", settings.max_request_memory, clock)
+        self.reply_memory = Shares("max_reply_memory", settings.max_reply_memory, clock)
+        self.calls = Shares("max_calls", settings.max_calls, clock)
+        self.streams = Shares("max_streams", settings.max_streams, clock)
+
+    def uses(self) -> list[Use]:
+        shared = self.calls, self.streams, self.request_memory, self.reply_memory, self.node_reads
+        return [each.use() for each in shared]
+
+
+def _open_file_limit() -> int:
+    most = 2**20
+    if sys.platform == "win32":
+        return most
+    import resource
+
+    soft, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
+    return most if soft == resource.RLIM_INFINITY else min(soft, most)

@@ -1,0 +1,152 @@
+"""One limit, and how much of it each party holds.
+
+A party may take more while it holds less than three times what is free. So one party can get three quarters,
+two can get three sevenths each, and there is always room left for one who holds little. No count of the
+parties is needed. This is Choudhury and Hahne's dynamic threshold, from shared packet buffers.
+"""
+
+from collections.abc import Mapping
+from typing import NamedTuple, Self
+
+from batchgate_server.clock import Clock
+from batchgate_server.errors import LimitError
+from batchgate_server.fairness.line import Line, Ticket
+from batchgate_server.fairness.parties import Party
+
+_HELD_TO_FREE = 3
+
+
+def is_within_share(held: int, size: int, free: int) -> bool:
+    """Whether a party that holds so much may take `size` more."""
+    return size <= free and held < _HELD_TO_FREE * free
+
+
+class Use(NamedTuple):
+    """A limit's present use, for metrics."""
+
+    setting: str
+    limit: int
+    used: int
+    held: Mapping[Party, int]
+    waiting: Mapping[Party, int]
+    account: str = ""
+
+
+class Shares:
+    def __init__(self, setting: str, limit: int, clock: Clock) -> None:
+        self.setting = setting
+        self.limit = limit
+        self.free = limit  # Below zero if more was forced in.
+        self._held: dict[Party, int] = {}
+        self._line = Line(clock)
+
+    def use(self) -> Use:
+        return Use(self.setting, self.limit, self.limit - self.free, self._held, self._line.lengths())
+
+    def held_by(self, party: Party) -> int:
+        return self._held.get(party, 0)
+
+    def has_room(self, party: Party, size: int) -> bool:
+        """What is larger than the limit has room once nothing else is held."""
+        return is_within_share(self._held.get(party, 0), min(size, self.limit), self.free)
+
+    def has_plenty(self, party: Party, size: int) -> bool:
+        """For what may be held for long: it stops at half, so that the party's other work still has room."""
+        return self._held.get(party, 0) + size <= self.free - size
+
+    def add(self, party: Party, size: int) -> None:
+        """Counts it whether or not there is room. A negative size gives back."""
+        self._count(party, size)
+        if size < 0 and self._line.by_party:
+            self._admit()
+
+    async def exchange(
+        self, party: Party, held: int, size: int, deadline: float, *, goes_first: bool
+    ) -> None:
+        """Gives back `held`, and waits for `size`. Raises LimitError at the deadline.
+
+        Those who wait hold nothing, so they never wait for each other.
+        """
+        if not held and party not in self._line.by_party and self.has_room(party, size):
+            self._count(party, size)
+            return
+        self._line.add(ticket := Ticket(party, deadline, size), goes_first=goes_first)
+        self._count(party, -held)
+        self._admit()
+        try:
+            await self._line.wait(ticket)
+        except BaseException:
+            if ticket.is_admitted:
+                self.add(party, -size)
+            raise
+        finally:
+            if not ticket.is_admitted:  # A smaller one may have stood behind it.
+                self._admit()
+        if not ticket.is_admitted:
+            raise self.refusal(size)
+
+    def refusal(self, size: int) -> LimitError:
+        return LimitError(self.setting, self.limit, is_share=size <= self.free)
+
+    def _count(self, party: Party, size: int) -> None:
+        self.free -= size
+        if held := self._held.get(party, 0) + size:
+            self._held[party] = held
+        else:
+            self._held.pop(party, None)
+
+    def _admit(self) -> None:
+        while self.free > 0 and (
+            ticket := self._line.next(lambda each: self.has_room(each.party, each.size))
+        ):
+            self._line.admit(ticket)
+            self._count(ticket.party, ticket.size)
+
+
+class Hold:
+    """What one piece of work holds of a limit. Leaving its block gives that back."""
+
+    __slots__ = ("_party", "_shares", "size")
+
+    def __init__(self, shares: Shares, party: Party) -> None:
+        self._shares = shares
+        self._party = party
+        self.size = 0
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.release()
+
+    def release(self, *_: object) -> None:
+        self.set(0)
+
+    def set(self, size: int) -> None:
+        """For what is in memory already, and cannot be turned away."""
+        if size != self.size:
+            size, self.size = size - self.size, size
+            self._shares.add(self._party, size)
+
+    def grow_to(self, size: int) -> None:
+        """Raises LimitError if there is no room for it. Its own holding does not count against it."""
+        shares, own = self._shares, self.size
+        others, free = shares.held_by(self._party) - own, shares.free + own
+        if size > own and not is_within_share(others, min(size, shares.limit), free):
+            raise shares.refusal(size - own)
+        self.set(max(size, own))
+
+    def keep(self, size: int) -> None:
+        """Adds what may be held for long. Raises LimitError unless there is plenty of room."""
+        if not self._shares.has_plenty(self._party, size):
+            raise self._shares.refusal(size)
+        self.set(self.size + size)
+
+    def has_plenty(self, size: int) -> bool:
+        return self._shares.has_plenty(self._party, size)
+
+    async def wait_for(self, size: int, deadline: float, *, goes_first: bool = False) -> None:
+        """In place of what it holds now. Raises LimitError at the deadline."""
+        held, self.size = self.size, 0
+        await self._shares.exchange(self._party, held, size, deadline, goes_first=goes_first)
+        self.size = size

@@ -1,0 +1,76 @@
+"""What a call holds in memory: its request until it ends, and each response until that is written."""
+
+import asyncio
+from typing import Any
+
+import grpc
+
+from batchgate_server.fairness import Hold, Limits, Party
+
+_REQUEST_COPIES = 3  # The parsed message, its JSON, and that on its way out.
+_RESPONSE_COPIES = 2  # Ours and gRPC's.
+_BYTES_OF_A_CALL = 32 * 2**10  # What gRPC holds for a call that is over but for its response.
+_SMALL_WRITE = 4 * 2**10  # A stream may always have this much on its way.
+_BYTES_OF_AN_ID = 256  # In the request's, the cursor's and the poller's tables.
+_FEW_IDS = 64
+_RECEIVED_AT_ONCE = 64
+_SLOW_SENDER = 0.5  # Seconds of the network's time. A sender that is idle must not keep its room.
+
+
+class CallMemory:
+    __slots__ = ("_limits", "_party", "_request", "_response", "kept")
+
+    def __init__(self, limits: Limits, party: Party) -> None:
+        self._limits = limits
+        self._party = party
+        self._request = Hold(limits.request_memory, party)  # The message that was read last.
+        self._response = Hold(limits.reply_memory, party)
+        self.kept = Hold(limits.request_memory, party)  # What the handler has made of its requests.
+
+    async def read(self, context: Any, largest: int, deadline: float) -> bytes | None:
+        """The next message, or None at the end. Raises LimitError if there is no room for it in time.
+
+        gRPC takes in only the start of a message until it is asked for it. Its size is not known before, so
+        there must be room for the `largest`.
+        """
+        limits, request = self._limits, self._request
+        if not limits.reply_memory.has_room(self._party, 1):  # Each call adds a response to the unread ones.
+            with Hold(limits.reply_memory, self._party) as hold:
+                await hold.wait_for(1, deadline)
+        await request.wait_for(min(largest, limits.request_memory.limit // _RECEIVED_AT_ONCE), deadline)
+        lapse = asyncio.get_running_loop().call_later(_SLOW_SENDER, request.release)
+        try:
+            data = await context.read()
+        finally:
+            lapse.cancel()
+        if data is grpc.aio.EOF:
+            request.release()
+            return None
+        if (size := len(data) * _REQUEST_COPIES) > request.size:  # No other is read in while it waits.
+            await request.wait_for(size, deadline, goes_first=True)
+        request.set(size)
+        return bytes(data)
+
+    def keep_ids(self, count: int) -> None:
+        """Ids take far more memory than their text. Raises LimitError."""
+        if count > _FEW_IDS:
+            self.kept.keep(count * _BYTES_OF_AN_ID)
+
+    def may_write(self, size: int) -> bool:
+        """Whether a stream that could send less at a time need not."""
+        return self._response.has_plenty(size * _RESPONSE_COPIES)
+
+    def writing(self, response: bytes) -> Hold:
+        """A block in which a stream's response is on its way."""
+        if len(response) > _SMALL_WRITE:
+            self._response.set(len(response) * _RESPONSE_COPIES)
+        return self._response
+
+    def keep_until_written(self, response: bytes, context: Any) -> None:
+        """For a unary response, which gRPC sends once the handler has returned."""
+        self._response.set(len(response) * _RESPONSE_COPIES + _BYTES_OF_A_CALL)
+        context.add_done_callback(self._response.release)
+
+    def release_requests(self) -> None:
+        self._request.release()
+        self.kept.release()
