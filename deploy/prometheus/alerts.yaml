@@ -98,13 +98,17 @@ groups:
         annotations:
           summary: "Job {{ $labels.job_id }} has {{ $value }} tasks waiting, and has run none for an hour."
 
-      # The series lasts until the job is deleted, so only a new one fires. The last line keeps old jobs
-      # from looking new when the exporter is first turned on. Task counts may lag behind a job's end.
+      # The series lasts until the job is deleted, so only a new one fires. In the exporter's first hour old
+      # jobs look new too, so then a job must have been seen before it ended.
+      # Task counts may lag behind a job's end.
       - alert: BatchJobEndedEarly
         expr: >-
           batchgate_job_ended_early{reason!~"UserTerminate|TerminateJobSchedule|TerminateWorkitem"}
           unless on (account, job_id) batchgate_job_ended_early offset 1h
-          and on (account) batchgate_poll_age_seconds{collection="jobs"} offset 1h
+          and on (account, job_id) (
+            max_over_time(batchgate_job_state{state!="completed"}[1h])
+            or (batchgate_job_ended_early and on (account) batchgate_poll_age_seconds{collection="jobs"} offset 1h)
+          )
         for: 3m
         labels: {severity: warning}
         annotations:

@@ -194,6 +194,19 @@ tests:
             exp_annotations: {summary: "Job quota ended before its tasks had: PoolQuotaReached."}
       - {eval_time: 135m, alertname: BatchJobEndedEarly}
 
+  - name: a job that ends early in the exporter's first hour
+    interval: 1m
+    input_series:
+      - {series: 'batchgate_poll_age_seconds{account="a",collection="jobs"}', values: 5x20}
+      - {series: 'batchgate_job_state{account="a",job_id="slow",state="active"}', values: 1x4 stale}
+      - {series: 'batchgate_job_ended_early{account="a",job_id="slow",reason="MaxWallClockTimeExpiry"}', values: _x5 1x15}
+    alert_rule_test:
+      - eval_time: 10m
+        alertname: BatchJobEndedEarly
+        exp_alerts:
+          - exp_labels: {severity: warning, account: a, job_id: slow, reason: MaxWallClockTimeExpiry}
+            exp_annotations: {summary: "Job slow ended before its tasks had: MaxWallClockTimeExpiry."}
+
   - name: failures must be both many and a large share
     interval: 1m
     input_series:

@@ -32,6 +32,7 @@ def assert_one_line(result, *words):
         (["serve", "--listen", "0.0.0.0:0"], ACCOUNT, ["loopback", "--insecure"]),
         (["serve"], {**ACCOUNT, "BATCHGATE_LISTEN": "nowhere"}, ["BATCHGATE_LISTEN", "HOST:PORT"]),
         (["serve", "--min-poll-interval", "0"], ACCOUNT, ["--min-poll-interval"]),
+        (["serve", "--export-labels", "a b", "--export-labels", "a-b"], ACCOUNT, ["'a b' and 'a-b'"]),
         (["emulator", "--key", "hunter2!"], {}, ["--key", "base64"]),
         (["emulator", "--account", "a b"], {}, ["--account"]),
     ],

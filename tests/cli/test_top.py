@@ -239,6 +239,13 @@ async def test_a_view_of_named_jobs_polls_the_others_only_if_asked_for_load(
     assert row(result.stdout.splitlines(), "p")[0] == "steady"
 
 
+async def test_ids_may_stand_between_commas(api, emulator, clock):
+    await ready_job(api, emulator)
+    async with clock.skipping_waits(1):
+        result = await top("--address", str(api.gateway.address), "--pool", "x, p", "--job", "j,y")
+    assert [row(result.stdout.splitlines(), each)[0] for each in "pj"] == ["steady", "p"]
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [

@@ -28,9 +28,16 @@ _REDRAW_SECONDS = 0.5
 _PIPE_WIDTH = 1000
 
 
+def _split_ids(_context: click.Context, _option: click.Parameter, given: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(each.strip() for text in given for each in text.split(","))
+
+
+_ids_option = partial(click.option, metavar="ID,...", multiple=True, callback=_split_ids)
+
+
 @click.command()
-@click.option("--pool", "pool_ids", metavar="ID", multiple=True, help="Show only these pools. Repeatable.")
-@click.option("--job", "job_ids", metavar="ID", multiple=True, help="Show only these jobs. Repeatable.")
+@_ids_option("--pool", "pool_ids", help="Show only these pools. Repeatable.")
+@_ids_option("--job", "job_ids", help="Show only these jobs. Repeatable.")
 @click.option(
     "--load/--no-load",
     default=None,

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Mapping
 from contextlib import AsyncExitStack
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,11 @@ from batchgate_server.gateway import Gateway, run_gateway
 from batchgate_server.settings import DEFAULT_ALIAS, AccountSettings, CallerSettings, Settings, load
 
 log = structlog.get_logger()
+
+# It may be repeated, as well as hold commas.
+_list_option = partial(
+    click.option, multiple=True, callback=lambda _, __, each: ",".join(each) if each else None
+)
 
 
 @click.command()
@@ -36,8 +42,8 @@ log = structlog.get_logger()
 @click.option("--api-version", metavar="V", help="The version of Batch's API.  [default: 2025-06-01]")
 @click.option("--min-poll-interval", metavar="SECONDS", help="The floor under streams' polls.  [default: 1]")
 @click.option("--export", is_flag=True, default=None, help="Add pools' and jobs' figures to /metrics.")
-@click.option("--export-jobs", metavar="PATTERN,...", help="Also count these jobs' tasks and CPU seconds.")
-@click.option("--export-labels", metavar="NAME,...", help="Export this metadata of pools and jobs as labels.")
+@_list_option("--export-jobs", metavar="PATTERN,...", help="Also count these jobs' tasks and CPU seconds.")
+@_list_option("--export-labels", metavar="NAME,...", help="Export this metadata of pools and jobs as labels.")
 @click.option("--emulator", is_flag=True, help="Serve an embedded emulator with a demo workload, not Azure.")
 @click.option("--insecure", is_flag=True, default=None, help="Allow an unguarded address off loopback.")
 def serve(config: Path | None, emulator: bool, **flags: Any) -> None:
