@@ -5,6 +5,7 @@ import asyncio
 import pytest
 
 from batchgate.v1.sample_pb2 import PoolLoad
+from batchgate_server.watch.poller import UNWATCHED_SECONDS
 from tests.support.clock import until
 from tests.support.proxy import REFUSAL
 from tests.support.workload import job, pool, ready_job, task
@@ -188,6 +189,11 @@ async def test_all_polls_stop_when_the_watcher_leaves_in_mid_poll(rig, api, emul
     rig.clock.advance(1)
     await until(lambda: any(seen.path == "/jobs" for seen in rig.proxy.requests[asked:]))
     await pools.cut()
+    rig.clock.advance(UNWATCHED_SECONDS)
+    await until(
+        lambda: rig.api.metric("batchgate_budget_used", setting="max_watched_collections", account="") == 0
+    )
+    rig.clock.advance(UNWATCHED_SECONDS)  # The poll of jobs has only now lost its last watcher.
     await rig.settle()
     rig.proxy.mend()
     emulator.reset_counts()

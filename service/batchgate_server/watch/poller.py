@@ -10,7 +10,7 @@ import structlog
 
 from batchgate.v1.sample_pb2 import PollFailure
 from batchgate_server.batch.errors import BatchError, RefusedError
-from batchgate_server.clock import Clock, new_alarm, ring
+from batchgate_server.clock import Clock, Timer, new_alarm, ring
 from batchgate_server.errors import BUG_MESSAGE, LimitError, ShuttingDownError
 from batchgate_server.fairness import Party, current_party
 from batchgate_server.metrics import Metrics
@@ -23,6 +23,8 @@ log = structlog.get_logger()
 T = TypeVar("T")
 
 _ALL = ""
+# A poll outlives its last watcher by this much. One who comes straight back must not start a long list anew.
+UNWATCHED_SECONDS = 2.0
 
 
 class Source(Protocol):
@@ -110,6 +112,7 @@ class Poller(Generic[SourceT]):
         self._wanted: Counter[str] = Counter()
         self._rescheduled = new_alarm()
         self._polling: asyncio.Timeout | None = None  # Expiring it cancels the poll that is under way.
+        self._give_up: Timer | None = None
         self.notifier = Notifier()
         self.task = asyncio.create_task(self._run(), name=f"poll {name}")
 
@@ -130,6 +133,7 @@ class Poller(Generic[SourceT]):
     def join(self, interest: Interest) -> None:
         if self.is_idle:
             self._busy_since = self.clock.monotonic()
+            self._carry_on()
         self.parties[interest.party] += 1
         self._intervals[interest.interval] += 1
         self._wanted.update(interest.keys or [_ALL])
@@ -141,8 +145,8 @@ class Poller(Generic[SourceT]):
         _discount(self._intervals, [interest.interval])
         _discount(self._wanted, interest.keys or [_ALL])
         if self.is_idle and self._polling:
-            self._polling.reschedule(0)
-            self._polling = None
+            give_up_at = self.clock.monotonic() + UNWATCHED_SECONDS
+            self._give_up = self.clock.call_at(give_up_at, self._cancel_poll)
 
     def check(self, first_poll: int) -> None:
         """Raises if it is all over for a reader that counts polls from `first_poll` on."""
@@ -185,8 +189,19 @@ class Poller(Generic[SourceT]):
             return None
         finally:
             self._polling = None
+            self._carry_on()
         self._seconds.observe(self.clock.monotonic() - began)
         return has_news
+
+    def _cancel_poll(self) -> None:
+        assert self._polling
+        self._polling.reschedule(0)
+        self._polling = None
+
+    def _carry_on(self) -> None:
+        if self._give_up:
+            self._give_up.cancel()
+            self._give_up = None
 
     async def _poll(self) -> bool:
         """Returns whether there is news for subscribers that are up to date."""

@@ -70,28 +70,37 @@ class LoadSource:
         self._join_pools, self._join_jobs, self._join_nodes = join_pools, join_jobs, join_nodes
         self._nodes: dict[str, _Input[NodeSample]] = {}  # Of the pools that are running a task.
         self._is_over_limit = False
-        self._watchers = 0
+        self._users = 0  # Of the inputs: the watchers, and a poll that is under way.
         self._not_before = -inf  # No input that was read before this will do.
 
     def add_watcher(self) -> None:
-        """The inputs are held while anyone watches. A newcomer must get no poll that began before it came."""
-        if not self._watchers:
+        """A newcomer must get no poll that began before it came."""
+        if not self._users:
             with ExitStack() as stack:
                 self._pools = _Input(self._join_pools)
                 stack.callback(self._pools.close)
                 self._jobs = _Input(self._join_jobs)
                 stack.pop_all()
-        self._watchers += 1
+        self._users += 1
         self._not_before = max(self._not_before, self._clock.monotonic())
 
-    def remove_watcher(self) -> None:
-        self._watchers -= 1
-        if not self._watchers:
+    def remove_user(self) -> None:
+        self._users -= 1
+        if not self._users:
             self._pools.close()
             self._jobs.close()
             self._follow_nodes_of(set())
 
     async def poll(self, held: Ledger[PoolSample], wanted: Set[str] | None) -> Delta:
+        self._users += 1
+        try:
+            return await self._poll(held, wanted)
+        finally:
+            # If the next poll took what an input has read meanwhile, it would stay a poll behind.
+            self._not_before = nextafter(self._clock.monotonic(), inf)
+            self.remove_user()
+
+    async def _poll(self, held: Ledger[PoolSample], wanted: Set[str] | None) -> Delta:
         began, not_before = self._clock.monotonic(), self._not_before
         pools: dict[str, PoolSample] = {}
         queues: dict[str, PoolLoad] = {}
@@ -105,10 +114,7 @@ class LoadSource:
         async def read_jobs() -> None:
             queues.update(await _queues((await self._jobs.read(not_before)).values()))
 
-        try:
-            await all_of([read_pools(), read_jobs()])
-        finally:  # If the next poll took what an input has read meanwhile, it would stay a poll behind.
-            self._not_before = nextafter(self._clock.monotonic(), inf)
+        await all_of([read_pools(), read_jobs()])
         diff = Diff(POOLS, held)
         async for key, pool in in_turns(pools.items()):
             pool.load.MergeFrom(queues.get(key, _NO_QUEUE))
@@ -135,7 +141,7 @@ class LoadSource:
         for key in self._nodes.keys() - keys:
             self._nodes.pop(key).close()
         try:
-            for key in keys - self._nodes.keys() if self._watchers else ():
+            for key in keys - self._nodes.keys():
                 self._nodes[key] = _Input(partial(self._join_nodes, key))
         except LimitError as error:
             if not self._is_over_limit:
@@ -156,7 +162,7 @@ class LoadCursor(Cursor[PoolSample]):
 
     def __exit__(self, *_: Any) -> None:
         super().__exit__()
-        self._source.remove_watcher()
+        self._source.remove_user()
 
 
 _NO_QUEUE = PoolLoad(queued_tasks=0, queued_slots=0)
