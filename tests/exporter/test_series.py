@@ -175,7 +175,7 @@ async def test_a_job_past_the_task_limit_stops_no_other_and_is_tried_again(api, 
 async def test_a_job_past_the_limit_on_collections_stops_nothing_else(api, emulator, clock):
     await ready_job(api, emulator)
     await api.CreateJob(job=job("last"))
-    async with exporting(emulator, clock, max_watched_collections=4, but=["last"]) as exporter:
+    async with exporting(emulator, clock, max_watched_collections=5, but=["last"]) as exporter:
         scrape = await exporter.poll(but=["last"])
     assert (scrape("poll_healthy"), scrape("poll_healthy", job_id="last")) == (4, 0)
 
