@@ -10,7 +10,17 @@ class ShuttingDownError(Exception):
 class LimitError(Exception):
     """A new call or watch would pass one of the gateway's limits. Those that are open go on."""
 
-    def __init__(self, setting: str, limit: int, *, is_share: bool = False) -> None:
+    def __init__(self, setting: str, limit: int, *, is_share: bool = False, size: int = 0) -> None:
         whose = "This caller is at its share of the gateway's" if is_share else "This gateway is at its"
         super().__init__(f"{whose} limit: {setting} is {limit}.")
         self.setting = setting
+        self.limit = limit
+        self.size = size  # How much was asked for, if that is known.
+
+
+class TooLargeError(LimitError):
+    """A call would pass a limit even if it were the gateway's only one. Waiting cannot mend that."""
+
+    def __init__(self, setting: str, limit: int, what: str) -> None:
+        super().__init__(setting, limit)
+        self.args = (f"{what}, which is too many for one call: {setting} is {limit}.",)

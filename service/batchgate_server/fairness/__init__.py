@@ -3,7 +3,7 @@
 from batchgate_server.fairness.limits import Limits
 from batchgate_server.fairness.line import Line, Ticket
 from batchgate_server.fairness.parties import GATEWAY, Party, current_party
-from batchgate_server.fairness.shares import Hold, Shares, Use, is_within_share
+from batchgate_server.fairness.shares import Hold, Shares, Use, fits_alone, is_within_share
 
 __all__ = [
     "GATEWAY",
@@ -15,5 +15,6 @@ __all__ = [
     "Ticket",
     "Use",
     "current_party",
+    "fits_alone",
     "is_within_share",
 ]

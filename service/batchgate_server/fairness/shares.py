@@ -21,6 +21,11 @@ def is_within_share(held: int, size: int, free: int) -> bool:
     return size <= free and held < _HELD_TO_FREE * free
 
 
+def fits_alone(held: int, size: int, limit: int) -> bool:
+    """Whether a party that holds so much could take `size` more, if nobody else held any."""
+    return is_within_share(held, size, limit - held)
+
+
 class Use(NamedTuple):
     """A limit's present use, for metrics."""
 
@@ -53,6 +58,10 @@ class Shares:
     def has_plenty(self, party: Party, size: int) -> bool:
         """For what may be held for long: it stops at half, so that the party's other work still has room."""
         return self._held.get(party, 0) + size <= self.free - size
+
+    def could_have_plenty(self, size: int) -> bool:
+        """Whether there would be plenty of room for so much, if nothing else were held."""
+        return size <= self.limit - size
 
     def add(self, party: Party, size: int) -> None:
         """Counts it whether or not there is room. A negative size gives back."""

@@ -16,7 +16,7 @@ from batchgate_server.batch.errors import (
     RefusedError,
     ThrottledError,
 )
-from batchgate_server.errors import LimitError, ShuttingDownError
+from batchgate_server.errors import LimitError, ShuttingDownError, TooLargeError
 from batchgate_server.workflows.errors import GoneError, WorkflowError
 
 BATCH_DOMAIN = "batch.azure.com"
@@ -26,6 +26,7 @@ GATEWAY_DOMAIN = "batchgate"
 MAX_TRAILER_BYTES = 4000
 _MAX_MESSAGE_BYTES = 700
 _MAX_DETAIL_BYTES = 1000
+_RETRY_WHEN_FULL = 1.0  # Seconds. Nobody knows when there will be room.
 
 _BY_CODE = {
     "JobExists": StatusCode.ALREADY_EXISTS,
@@ -104,6 +105,10 @@ def translate(error: Exception, *, is_write: bool) -> CallError | None:
         case LimitError() | NoRoomError():
             result = CallError(StatusCode.RESOURCE_EXHAUSTED, "LIMIT_REACHED", str(error))
             result.metadata["setting"] = error.setting
+            if isinstance(error, TooLargeError):
+                result.metadata["permanent"] = "true"
+            else:
+                result.retry_after = _RETRY_WHEN_FULL
         case BatchError():
             result = _from_batch(error, is_write=is_write)
             applied = "unknown" if error.maybe_applied else "no"

@@ -5,6 +5,7 @@ from typing import Any
 
 import grpc
 
+from batchgate_server.errors import TooLargeError
 from batchgate_server.fairness import Hold, Limits, Party
 
 _REQUEST_COPIES = 3  # The parsed message, its JSON, and that on its way out.
@@ -53,8 +54,12 @@ class CallMemory:
 
     def keep_ids(self, count: int) -> None:
         """Ids take far more memory than their text. Raises LimitError."""
-        if count > _FEW_IDS:
-            self.kept.keep(count * _BYTES_OF_AN_ID)
+        if count <= _FEW_IDS:
+            return
+        memory, size = self._limits.request_memory, count * _BYTES_OF_AN_ID
+        if not memory.could_have_plenty(self._request.size + size):
+            raise TooLargeError(memory.setting, memory.limit, f"The request counts as {count:,} ids")
+        self.kept.keep(size)
 
     def may_write(self, size: int) -> bool:
         """Whether a stream that could send less at a time need not."""

@@ -31,6 +31,7 @@ class Hub:
         self._task_counts: dict[CollectionId, int] = {}
         self._watching: Counter[Party] = Counter()  # How many collections each party watches.
         self._refused_until: dict[CollectionId, float] = {}  # Of the pollers whose whole job had no room.
+        self._refused_counts: dict[CollectionId, int] = {}  # How many tasks those jobs had.
         self._running: set[asyncio.Task[None]] = set()
         self._closed = False
 
@@ -84,13 +85,17 @@ class Hub:
             free = limit - use.used
             if count and not is_within_share(use.held.get(current_party.get(), 0), count, free):
                 self._refused_until[name] = self.clock.monotonic() + LINGER
-                raise LimitError("max_watched_tasks", limit, is_share=count <= free)
+                self._refused_counts[name] = count
+                raise LimitError("max_watched_tasks", limit, is_share=count <= free, size=count)
             for idle in [other for other in self._expiries if other in self._task_counts]:
                 if sum(self._task_counts.values()) + count <= limit:
                     break
                 self._stop(idle)
         self._task_counts[name] = count
         self._refused_until.pop(name, None)
+
+    def tasks_held(self, name: CollectionId) -> int:
+        return self._task_counts.get(name, 0)
 
     def uses(self) -> list[Use]:
         """Idle pollers do not count: they give way."""
@@ -125,7 +130,8 @@ class Hub:
         if poller.is_idle or self.clock.monotonic() >= self._refused_until.get(poller.name, float("-inf")):
             return
         if not (keys and all(key in poller.ledger.entries for key in keys)):
-            raise LimitError("max_watched_tasks", self.settings.max_watched_tasks)
+            count = self._refused_counts[poller.name]
+            raise LimitError("max_watched_tasks", self.settings.max_watched_tasks, size=count)
 
     def _start(self, name: CollectionId, source: Source) -> Poller[Any]:
         if len(self._pollers) >= self.settings.max_watched_collections:
@@ -147,6 +153,7 @@ class Hub:
     def _stop(self, name: CollectionId) -> None:
         self._pollers.pop(name).stop()
         self._refused_until.pop(name, None)
+        self._refused_counts.pop(name, None)
         self._task_counts.pop(name, None)
         if expiry := self._expiries.pop(name, None):
             expiry.cancel()

@@ -1,7 +1,7 @@
 """The collections that can be watched."""
 
-from collections.abc import Collection
-from contextlib import AbstractContextManager
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
 from functools import partial
 
 from batchgate.v1.sample_pb2 import JobSample, NodeSample, PoolSample
@@ -9,6 +9,8 @@ from batchgate_codec import Decoder
 from batchgate_server.batch.account import Account
 from batchgate_server.batch.ids import path_segment
 from batchgate_server.batch.reader import Reader
+from batchgate_server.errors import LimitError, TooLargeError
+from batchgate_server.fairness import fits_alone
 from batchgate_server.watch.cursor import Cursor, TaskCursor
 from batchgate_server.watch.hub import Hub
 from batchgate_server.watch.poller import CollectionId
@@ -16,7 +18,9 @@ from batchgate_server.watch.sources.jobs import JobSource
 from batchgate_server.watch.sources.load import LoadCursor, LoadSource
 from batchgate_server.watch.sources.nodes import NodeSource
 from batchgate_server.watch.sources.pools import PoolSource
-from batchgate_server.watch.sources.tasks import TaskSource
+from batchgate_server.watch.sources.tasks import TaskSource, needs_list
+
+_INPUTS_OF_LOAD = 2  # The pools and the jobs. It can do without nodes.
 
 
 class Watches:
@@ -43,6 +47,9 @@ class Watches:
         self, account: Account, interval: float | None, keys: Collection[str] = ()
     ) -> AbstractContextManager[Cursor[PoolSample]]:
         """Pools, with their `load`."""
+        if not fits_alone(_INPUTS_OF_LOAD, 1, limit := self._hub.settings.max_watched_collections):
+            what = f"Load needs {_INPUTS_OF_LOAD + 1} collections"
+            raise TooLargeError("max_watched_collections", limit, what)
 
         def source() -> LoadSource:
             pools, jobs = partial(self.pools, account), partial(self.jobs, account)
@@ -67,10 +74,11 @@ class Watches:
         name = CollectionId(account.alias, "nodes", f"pools/{path_segment('pool_id', pool_id.lower())}")
         return self._hub.join(name, source, Cursor, interval, ())
 
+    @contextmanager
     def tasks(
         self, account: Account, job_id: str, interval: float | None, keys: Collection[str] = ()
-    ) -> AbstractContextManager[TaskCursor]:
-        name = CollectionId(account.alias, "tasks", f"jobs/{path_segment('job_id', job_id.lower())}")
+    ) -> Iterator[TaskCursor]:
+        name = _tasks_of(account, job_id)
 
         def hold(count: int, is_new: bool) -> None:
             self._hub.hold_tasks(name, count, is_new=is_new)
@@ -78,7 +86,35 @@ class Watches:
         def source() -> TaskSource:
             return TaskSource(self.reader(account), job_id, self._hub.clock, self._full_list_interval, hold)
 
-        return self._hub.join(name, source, TaskCursor, interval, keys)
+        try:
+            with self._hub.join(name, source, TaskCursor, interval, keys) as cursor:
+                yield cursor
+        except LimitError as error:
+            if error.setting != "max_watched_tasks":
+                raise
+            if not needs_list(keys):  # It was another watcher that asked for the whole job.
+                raise LimitError(error.setting, error.limit) from None
+            if error.size > error.limit:
+                what = f"Job {job_id} has {error.size:,} tasks"
+                raise TooLargeError(error.setting, error.limit, what) from None
+            raise
+
+    def check_wait_fits(
+        self, error: LimitError, account: Account, jobs: Mapping[str, Collection[str]]
+    ) -> None:
+        """Raises TooLargeError if a wait on these jobs, each with its keys, is in its own way."""
+        if error.setting == "max_watched_collections" and not fits_alone(len(jobs), 1, error.limit):
+            what = f"The wait needs {len(jobs) + 1:,} collections (each job, and the pools)"
+            raise TooLargeError(error.setting, error.limit, what) from None
+        if error.setting == "max_watched_tasks" and error.size:
+            listed = (_tasks_of(account, job_id) for job_id, keys in jobs.items() if needs_list(keys))
+            if not fits_alone(held := sum(map(self._hub.tasks_held, listed)), error.size, error.limit):
+                what = f"The wait's jobs have at least {held + error.size:,} tasks"
+                raise TooLargeError(error.setting, error.limit, what) from None
 
     def reader(self, account: Account) -> Reader:
         return Reader(account, self._decoder)
+
+
+def _tasks_of(account: Account, job_id: str) -> CollectionId:
+    return CollectionId(account.alias, "tasks", f"jobs/{path_segment('job_id', job_id.lower())}")

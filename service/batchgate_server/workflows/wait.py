@@ -1,7 +1,8 @@
 """WaitForTasks: follows each job on its shared poller, and reports on them together."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import AsyncGenerator, Callable, Iterator
+from contextlib import contextmanager
 from itertools import chain
 
 from batchgate.v1 import workflow_pb2
@@ -13,6 +14,7 @@ from batchgate_server.batch.account import Account
 from batchgate_server.batch.reader import side_by_side
 from batchgate_server.clock import Clock
 from batchgate_server.diagnosis.failures import add_failures
+from batchgate_server.errors import LimitError
 from batchgate_server.watch.cursor import Cursor
 from batchgate_server.watch.heartbeat import HEARTBEAT_SECONDS, Heartbeat
 from batchgate_server.watch.watches import Watches
@@ -51,7 +53,11 @@ async def wait_for_tasks(
             await pools.next_poll()
             news.set()
 
-    with watches.pools(account, interval) as pools, Heartbeat(clock, news.set) as heartbeat:
+    with (
+        _judging_refusals(watches, account, request, jobs),
+        watches.pools(account, interval) as pools,
+        Heartbeat(clock, news.set) as heartbeat,
+    ):
         work = [follow_pools(), _follow_jobs(jobs, interval, news.set, settled)]
         async with in_background(work, news.set) as helpers:
             last = _report([], pools)
@@ -74,6 +80,23 @@ async def wait_for_tasks(
             failures = chain(*(job.failures() for job in jobs))
     await add_failures(response.result, failures)
     yield response
+
+
+@contextmanager
+def _judging_refusals(
+    watches: Watches, account: Account, request: WaitForTasksRequest, jobs: list[JobWait]
+) -> Iterator[None]:
+    """Jobs that each fit a limit may never fit it together."""
+    try:
+        yield
+    except LimitError as error:
+        followed = {
+            target.job_id: job.cursor.keys if job.cursor else target.task_ids
+            for job, target in zip(jobs, request.jobs, strict=True)
+            if not job.outcome
+        }
+        watches.check_wait_fits(error, account, followed)
+        raise
 
 
 async def _follow_jobs(

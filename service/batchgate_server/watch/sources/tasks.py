@@ -59,6 +59,11 @@ class _Progress:
     known_excess: int = 0
 
 
+def needs_list(keys: Collection[str]) -> bool:
+    """Whether a watcher of these tasks, or of all, has its job listed even if it is the only one."""
+    return not 0 < len(keys) <= _READ_SINGLY
+
+
 class TaskSource:
     kind = TASKS
     gone_code: str | None = "JobNotFound"
