@@ -17,6 +17,7 @@ from batchgate_server.clock import Clock
 from batchgate_server.exporter import run_exporter
 from batchgate_server.fairness import Limits
 from batchgate_server.fairness.collector import UseCollector
+from batchgate_server.logs import DROPPED_LINES
 from batchgate_server.metrics import Metrics
 from batchgate_server.monitoring import MonitoringServer
 from batchgate_server.renewal import Renewals
@@ -69,6 +70,7 @@ async def run_gateway(
 ) -> AsyncIterator[Gateway]:
     clock = clock or Clock()
     metrics, renewals, serving = Metrics(), Renewals(clock), False
+    metrics.registry.register(DROPPED_LINES)
     async with AsyncExitStack() as stack:
         stack.callback(renewals.stop)
         limits = Limits(

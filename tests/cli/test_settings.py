@@ -20,6 +20,7 @@ def test_every_command_reads_quoted_variables_as_clean_ones(tmp_path):
         env = {"BATCHGATE_ADDRESS": f'"{gateway.address}"', "BATCHGATE_TOKEN": f'"{token.stdout.strip()}"'}
         result = run("top", "--interval", "0", env=env)
         assert gateway.stop() == 0
+        assert gateway.stop() == 0
         assert '"caller":"me"' in gateway.log()
     assert (result.returncode, result.stderr, "render" in result.stdout) == (0, "", True)
 

@@ -1,17 +1,14 @@
 """What a caller types stays text, wherever the gateway puts it."""
 
 import json
-import logging
 import re
-import sys
 from urllib.parse import unquote
 
 import pytest
-import structlog
 from prometheus_client import generate_latest
+from structlog.testing import capture_logs
 
-from batchgate_server import logs
-from batchgate_server.rpc import call_log
+from batchgate_server.logs.lines import as_json, for_terminal, line_of
 from tests.operation.wire import wire
 from tests.support.api import failure
 from tests.support.stub import refusal
@@ -20,20 +17,16 @@ HOSTILE = 'hostile\r\nx-forged: 1\n{"audit":true}\x1b[2J\x9b\u202e\0"} 9#?a=b&c=
 
 
 @pytest.fixture
-def log_to(capsys, monkeypatch):
-    """Sets up the real log, and gives a function that reads it."""
-    earlier = structlog.get_config()
-    monkeypatch.setattr(call_log, "log", structlog.get_logger())  # The module's own would stay cached.
-
-    def configure(*, terminal):
-        monkeypatch.setattr(sys.stderr, "isatty", lambda: terminal, raising=False)
-        monkeypatch.setattr(logging.root, "handlers", [])
-        logs.configure()
-        structlog.configure(cache_logger_on_first_use=False)
-        return lambda: capsys.readouterr().err.split("\n")[:-1]
-
-    yield configure
-    structlog.configure(**earlier)
+def logged():
+    """Gives a function that renders, as the real log does, what the test has logged."""
+    with capture_logs() as events:
+        yield (
+            lambda render: (
+                b"".join(line_of(render, each.pop("log_level"), each) for each in events)
+                .decode()
+                .split("\n")[:-1]
+            )
+        )
 
 
 async def test_ids_and_filters_reach_batch_as_one_value_and_forge_no_header(stub, stub_api):
@@ -71,18 +64,16 @@ async def hostile_write(stub, api):
         await bare.headers(last=True)
 
 
-async def test_a_hostile_write_is_one_json_line_with_no_token(stub, stub_api, log_to):
-    read = log_to(terminal=False)
+async def test_a_hostile_write_is_one_json_line_with_no_token(stub, stub_api, logged):
     await hostile_write(stub, stub_api)
-    (line,) = map(json.loads, read())
+    (line,) = map(json.loads, logged(as_json))
     assert (line["target"], line["reason"]) == ({"pool_id": HOSTILE}, HOSTILE)
     assert line["request_id"].endswith("\x1b[2J\n")
     assert "secret" not in str(line)
 
 
-async def test_a_hostile_write_is_one_printable_line_on_a_terminal(stub, stub_api, log_to):
-    read = log_to(terminal=True)
+async def test_a_hostile_write_is_one_printable_line_on_a_terminal(stub, stub_api, logged):
     await hostile_write(stub, stub_api)
-    (line,) = read()
+    (line,) = logged(for_terminal())
     assert re.sub(r"\x1b\[\d+m", "", line).isprintable()
     assert repr(HOSTILE) in line

@@ -8,6 +8,7 @@ import structlog
 from batchgate_emulator import DEFAULT_ACCOUNT, DEFAULT_KEY, Emulator
 from batchgate_server.cli.process import run_until_signalled
 from batchgate_server.gateway import listening_on
+from batchgate_server.logs import Say
 from batchgate_server.settings import ACCOUNT_VARIABLES, Address, SettingsError, check_account
 
 log = structlog.get_logger()
@@ -28,7 +29,7 @@ log = structlog.get_logger()
 def emulator(listen: str, account: str, key: str | None, demo: bool, run_tasks: bool) -> None:
     """Serve a local Azure Batch, for the gateway or any Batch client."""
 
-    async def main(stop: asyncio.Event) -> None:
+    async def main(stop: asyncio.Event, say: Say) -> None:
         try:
             address = Address.parse(listen)
         except ValueError as error:
@@ -49,8 +50,7 @@ def emulator(listen: str, account: str, key: str | None, demo: bool, run_tasks: 
         try:
             log.info("serving the emulator", endpoint=batch.url, account=batch.account)
             values = {"endpoint": batch.url, "name": batch.account} | ({} if key else {"key": batch.key})
-            for name, value in values.items():
-                click.echo(f"export {ACCOUNT_VARIABLES[name]}={value}")
+            say("\n".join(f"export {ACCOUNT_VARIABLES[name]}={value}" for name, value in values.items()))
             await stop.wait()
         finally:
             await batch.stop()

@@ -21,22 +21,22 @@ else:
 _SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 
-def run_until_signalled(serve: Callable[[asyncio.Event], Coroutine[None, None, None]]) -> None:
-    """Runs `serve` with an event that SIGINT or SIGTERM sets."""
+def run_until_signalled(serve: Callable[[asyncio.Event, logs.Say], Coroutine[None, None, None]]) -> None:
+    """Runs `serve` with an event that SIGINT or SIGTERM sets, and its way to print."""
 
-    async def main() -> None:
+    async def main(say: logs.Say) -> None:
         stop, loop = asyncio.Event(), asyncio.get_running_loop()
         for number in _SIGNALS:
             signal.signal(number, lambda *_: loop.call_soon_threadsafe(stop.set))
         try:
-            await serve(stop)
+            await serve(stop, say)
         finally:
             for number in _SIGNALS if stop.is_set() else ():  # A repeat would meet a closed loop.
                 signal.signal(number, signal.SIG_IGN)
 
-    logs.configure()
     try:
-        run(main())
+        with logs.to_standard_error() as say:
+            run(main(say))
     except SettingsError as error:
         raise click.ClickException(str(error)) from None
 

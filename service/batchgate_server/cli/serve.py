@@ -15,6 +15,7 @@ from batchgate_emulator import Emulator
 from batchgate_server import __version__
 from batchgate_server.cli.process import allow_open_files, calm_the_collector, run_until_signalled
 from batchgate_server.gateway import Gateway, run_gateway
+from batchgate_server.logs import Say
 from batchgate_server.settings import DEFAULT_ALIAS, AccountSettings, CallerSettings, Settings, load
 
 log = structlog.get_logger()
@@ -53,7 +54,7 @@ def serve(config: Path | None, emulator: bool, **flags: Any) -> None:
     the configuration file.
     """
 
-    async def main(stop: asyncio.Event) -> None:
+    async def main(stop: asyncio.Event, say: Say) -> None:
         settings, accounts, callers = load(flags, config, emulator=emulator)
         async with AsyncExitStack() as stack:
             if emulator:
@@ -67,7 +68,7 @@ def serve(config: Path | None, emulator: bool, **flags: Any) -> None:
             if emulator:
                 log.warning("serving the embedded emulator: nothing reaches Azure", endpoint=batch.url)
             calm_the_collector()
-            _announce(gateway, settings, callers() if callers else None)
+            _announce(gateway, settings, callers() if callers else None, say)
             await stop.wait()
             log.info("shutting down")
 
@@ -75,7 +76,9 @@ def serve(config: Path | None, emulator: bool, **flags: Any) -> None:
     run_until_signalled(main)
 
 
-def _announce(gateway: Gateway, settings: Settings, callers: Mapping[str, CallerSettings] | None) -> None:
+def _announce(
+    gateway: Gateway, settings: Settings, callers: Mapping[str, CallerSettings] | None, say: Say
+) -> None:
     metrics = gateway.metrics_address and str(gateway.metrics_address)
     log.info(
         "serving",
@@ -91,4 +94,4 @@ def _announce(gateway: Gateway, settings: Settings, callers: Mapping[str, Caller
         options += ' -cert "$CERT_FILE" -key "$KEY_FILE"'
     if callers and not any(caller.certificate_name for caller in callers.values()):
         options += ' -H "authorization: Bearer $TOKEN"'
-    click.echo(f"Try: grpcurl {options} {gateway.address.dialled} batchgate.v1.PoolService/ListPools")
+    say(f"Try: grpcurl {options} {gateway.address.dialled} batchgate.v1.PoolService/ListPools")
