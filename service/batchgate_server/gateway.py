@@ -38,6 +38,7 @@ from batchgate_server.settings import (
     Settings,
     SettingsError,
 )
+from batchgate_server.supervisor import Supervisor
 from batchgate_server.watch.hub import Hub
 from batchgate_server.watch.watches import Watches
 from batchgate_server.workflows.task_index import TaskIndexes
@@ -56,6 +57,7 @@ class Gateway:
     metrics_address: Address | None
     metrics: Metrics
     accounts: Accounts
+    supervisor: Supervisor
 
 
 @asynccontextmanager
@@ -67,9 +69,12 @@ async def run_gateway(
     emulator: bool = False,
     check_credentials: bool = False,
     clock: Clock | None = None,
+    on_giving_up: Callable[[], object] = lambda: None,
 ) -> AsyncIterator[Gateway]:
     clock = clock or Clock()
-    metrics, renewals, serving = Metrics(), Renewals(clock), False
+    metrics, serving = Metrics(), False
+    supervisor = Supervisor(clock, metrics, on_giving_up)
+    renewals = Renewals(clock, supervisor)
     metrics.registry.register(DROPPED_LINES)
     async with AsyncExitStack() as stack:
         stack.callback(renewals.stop)
@@ -85,12 +90,12 @@ async def run_gateway(
 
         metrics_address = None
         if settings.metrics_listen:
-            monitoring = MonitoringServer(metrics, lambda: serving)
+            monitoring = MonitoringServer(metrics, lambda: not supervisor.has_given_up, lambda: serving)
             stack.push_async_callback(monitoring.stop)
             with listening_on(settings.metrics_listen):
                 metrics_address = await monitoring.start(settings.metrics_listen)
 
-        hub, decoder = Hub(clock, settings, metrics), Decoder(_report_unknown(metrics))
+        hub, decoder = Hub(clock, settings, metrics, supervisor), Decoder(_report_unknown(metrics))
         stack.push_async_callback(hub.close)
         watches = Watches(hub, decoder)
         metrics.registry.register(
@@ -98,13 +103,13 @@ async def run_gateway(
         )
         if settings.export:
             await stack.enter_async_context(
-                run_exporter(watches, by_alias.values(), settings, clock, metrics)
+                run_exporter(watches, by_alias.values(), settings, clock, metrics, supervisor)
             )
 
         dispatcher = Dispatcher(accounts, limits, clock, metrics, settings)
         if read_callers:
             dispatcher.set_callers(read_callers())
-            renewals.repeat(lambda: dispatcher.set_callers(read_callers()))
+            renewals.repeat("the callers", lambda: dispatcher.set_callers(read_callers()))
         handlers = _handlers(watches, decoder, clock)
         handlers["GetGatewayInfo"] = gateway_info(accounts, settings.api_version, emulator=emulator)
         tls = server_credentials(settings, renewals)
@@ -120,7 +125,7 @@ async def run_gateway(
             )
         serving = True
         try:
-            yield Gateway(address, metrics_address, metrics, accounts)
+            yield Gateway(address, metrics_address, metrics, accounts, supervisor)
         finally:
             serving = False
 

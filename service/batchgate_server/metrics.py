@@ -94,6 +94,14 @@ class Metrics:
                 registry=registry,
             )
         )
+        self.loop_failures = _by_labels(
+            Counter(
+                "batchgate_loop_failures_total",
+                "Failures of background loops, each of which is a bug.",
+                ["kind"],
+                registry=registry,
+            )
+        )
         self.unknown_values = _by_labels(
             Counter(
                 "batchgate_unknown_values_total",

@@ -15,15 +15,21 @@ _MOST_COMPRESSED_ON_LOOP = 2**16  # Bytes. A thread takes anything larger.
 
 
 class MonitoringServer:
-    def __init__(self, metrics: Metrics, is_ready: Callable[[], bool]) -> None:
+    def __init__(
+        self, metrics: Metrics, is_healthy: Callable[[], bool], is_ready: Callable[[], bool]
+    ) -> None:
         self._metrics = metrics
         self._format = lru_cache(_FORMATS_KEPT)(Format)
 
         async def alive(_request: web.Request) -> web.Response:
-            return web.Response(text="ok\n")
+            return web.Response(text="ok\n") if is_healthy() else web.Response(status=503, text="failing\n")
 
         async def ready(_request: web.Request) -> web.Response:
-            return web.Response(text="ok\n") if is_ready() else web.Response(status=503, text="not serving\n")
+            return (
+                web.Response(text="ok\n")
+                if is_ready() and is_healthy()
+                else web.Response(status=503, text="not serving\n")
+            )
 
         app = web.Application()
         app.router.add_get("/metrics", self._scrape)

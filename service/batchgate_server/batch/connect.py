@@ -92,7 +92,7 @@ def _credential(alias: str, account: AccountSettings, clock: Clock, renewals: Re
     assert account.name
     if account.key_file:
         followed = Followed(f"the key of account {alias}", [account.key_file], _key)
-        renewals.repeat(followed.look)
+        renewals.repeat(followed.what, followed.look)
         return SharedKey(account.name, lambda: followed.value)
     key = account.read_key()
     return SharedKey(account.name, lambda: key)
@@ -117,5 +117,5 @@ def _tls(alias: str, first: File, renewals: Renewals) -> ssl.SSLContext:
             raise SettingsError(f"{what} {error}") from None
 
     followed = Followed(what, [first], trust)
-    renewals.repeat(followed.look)
+    renewals.repeat(followed.what, followed.look)
     return followed.value

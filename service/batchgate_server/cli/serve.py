@@ -63,7 +63,14 @@ def serve(config: Path | None, emulator: bool, **flags: Any) -> None:
                     endpoint=batch.url, name=batch.account, key=SecretStr(batch.key)
                 )
             gateway = await stack.enter_async_context(
-                run_gateway(settings, accounts, callers, emulator=emulator, check_credentials=not emulator)
+                run_gateway(
+                    settings,
+                    accounts,
+                    callers,
+                    emulator=emulator,
+                    check_credentials=not emulator,
+                    on_giving_up=stop.set,
+                )
             )
             if emulator:
                 log.warning("serving the embedded emulator: nothing reaches Azure", endpoint=batch.url)
@@ -71,6 +78,8 @@ def serve(config: Path | None, emulator: bool, **flags: Any) -> None:
             _announce(gateway, settings, callers() if callers else None, say)
             await stop.wait()
             log.info("shutting down")
+        if gateway.supervisor.has_given_up:
+            raise click.exceptions.Exit(1)
 
     allow_open_files()
     run_until_signalled(main)

@@ -10,6 +10,7 @@ from batchgate_server.exporter.account import ExportedAccount
 from batchgate_server.exporter.renderer import Renderer
 from batchgate_server.metrics import Metrics
 from batchgate_server.settings import Settings
+from batchgate_server.supervisor import Supervisor
 from batchgate_server.watch.watches import Watches
 
 __all__ = ["run_exporter"]
@@ -17,12 +18,17 @@ __all__ = ["run_exporter"]
 
 @asynccontextmanager
 async def run_exporter(
-    watches: Watches, accounts: Iterable[Account], settings: Settings, clock: Clock, metrics: Metrics
+    watches: Watches,
+    accounts: Iterable[Account],
+    settings: Settings,
+    clock: Clock,
+    metrics: Metrics,
+    supervisor: Supervisor,
 ) -> AsyncIterator[None]:
     exported = [ExportedAccount(watches, account, settings, clock) for account in accounts]
     render = Renderer(exported, clock).render
     metrics.renderers.append(render)
-    tasks = [asyncio.create_task(each.run(), name=f"export {each.alias}") for each in exported]
+    tasks = [supervisor.start("export", each.alias, each.run) for each in exported]
     try:
         yield
     finally:

@@ -7,7 +7,7 @@ from functools import partial
 
 from batchgate.v1.job_pb2 import JOB_STATE_COMPLETED, CloudJob
 from batchgate.v1.sample_pb2 import JobSample, PoolSample
-from batchgate_server.background import in_turns
+from batchgate_server.background import all_of, in_turns
 from batchgate_server.batch.account import Account
 from batchgate_server.clock import Clock
 from batchgate_server.exporter.counters import TaskCounter, Totals
@@ -96,9 +96,14 @@ class ExportedAccount:
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as group:
-            group.create_task(self._keep_following(self.pools, partial(self._note_pools, group)))
-            group.create_task(self._keep_following(self.jobs, partial(self._choose, group)))
-            group.create_task(self._keep_following(self.loads))
+            # Not in the group, which would go on in silence without one that was cancelled.
+            await all_of(
+                [
+                    self._keep_following(self.pools, partial(self._note_pools, group)),
+                    self._keep_following(self.jobs, partial(self._choose, group)),
+                    self._keep_following(self.loads),
+                ]
+            )
 
     async def _keep_following(
         self, watch: ExportedWatch[CursorT], take: Callable[[CursorT], Awaitable[None]] | None = None

@@ -15,7 +15,7 @@ def server_credentials(settings: Settings, renewals: Renewals) -> grpc.ServerCre
     if not files:
         return None
     followed = Followed("the TLS certificates", files, _configuration)
-    renewals.repeat(followed.look)
+    renewals.repeat(followed.what, followed.look)
     served = followed.value
 
     def if_renewed() -> grpc.ServerCertificateConfiguration | None:  # gRPC calls it, on a thread of its own.

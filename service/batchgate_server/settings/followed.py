@@ -28,7 +28,7 @@ class Followed(Generic[T]):
         after_problem: Callable[[], None] = lambda: None,
     ) -> None:
         self.value = judge(*files)
-        self._what = what
+        self.what = what
         self._judge = judge
         self._after_problem = after_problem
         self._taken = self._seen = tuple(files)
@@ -42,7 +42,7 @@ class Followed(Generic[T]):
         except SettingsError as error:
             if (problem := str(error)) != self._problem:
                 self._problem = problem
-                log.error("cannot renew; keeping the old", what=self._what, error=problem)
+                log.error("cannot renew; keeping the old", what=self.what, error=problem)
                 self._after_problem()
         return self.value
 
@@ -61,9 +61,9 @@ class Followed(Generic[T]):
             self._taken = ()  # A refusal may have effects, so a return to the old contents is judged too.
             self.value = self._judge(*files)
             self._taken, self._problem = files, ""
-            log.info("renewed", what=self._what)
+            log.info("renewed", what=self.what)
         elif self._unchanged == _SETTLING and wait == _PATIENCE:
-            log.warning("a file is empty; keeping the old for a minute", what=self._what)
+            log.warning("a file is empty; keeping the old for a minute", what=self.what)
         elif self._unjudged > 2 * _PATIENCE:
             raise SettingsError("it never stops changing")
 

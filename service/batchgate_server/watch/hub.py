@@ -11,6 +11,7 @@ from batchgate_server.errors import LimitError, ShuttingDownError
 from batchgate_server.fairness import Party, Use, current_party, is_within_share
 from batchgate_server.metrics import Metrics
 from batchgate_server.settings import Settings
+from batchgate_server.supervisor import Supervisor
 from batchgate_server.watch.cursor import Cursor
 from batchgate_server.watch.poller import CollectionId, Interest, Poller, Source, SourceT
 
@@ -22,7 +23,8 @@ LINGER = 60.0  # An idle poller sends nothing, but keeps its view this long for 
 
 
 class Hub:
-    def __init__(self, clock: Clock, settings: Settings, metrics: Metrics) -> None:
+    def __init__(self, clock: Clock, settings: Settings, metrics: Metrics, supervisor: Supervisor) -> None:
+        self._supervisor = supervisor
         self._metrics = metrics
         self.clock = clock
         self.settings = settings
@@ -136,7 +138,9 @@ class Hub:
     def _start(self, name: CollectionId, source: Source) -> Poller[Any]:
         if len(self._pollers) >= self.settings.max_watched_collections:
             self._stop(next(iter(self._expiries)))
-        poller = self._pollers[name] = Poller(name, source, self.clock, self._metrics, self._watching)
+        poller = self._pollers[name] = Poller(
+            name, source, self.clock, self._metrics, self._supervisor, self._watching
+        )
         self._measure(name.account, name.kind)
         self._running.add(poller.task)
         poller.task.add_done_callback(self._running.discard)

@@ -14,6 +14,7 @@ from batchgate_server.clock import Clock, Timer, new_alarm, ring
 from batchgate_server.errors import BUG_MESSAGE, LimitError, ShuttingDownError
 from batchgate_server.fairness import Party, current_party
 from batchgate_server.metrics import Metrics
+from batchgate_server.supervisor import Supervisor
 from batchgate_server.watch.entries import Kind
 from batchgate_server.watch.ledger import Delta, Ledger
 from batchgate_server.watch.notifier import Notifier
@@ -87,6 +88,7 @@ class Poller(Generic[SourceT]):
         source: SourceT,
         clock: Clock,
         metrics: Metrics,
+        supervisor: Supervisor,
         watching: Mapping[Party, int],
     ) -> None:
         """`watching` is how many collections each party watches."""
@@ -114,7 +116,7 @@ class Poller(Generic[SourceT]):
         self._polling: asyncio.Timeout | None = None  # Expiring it cancels the poll that is under way.
         self._give_up: Timer | None = None
         self.notifier = Notifier()
-        self.task = asyncio.create_task(self._run(), name=f"poll {name}")
+        self.task = supervisor.start("poll", str(name), self._run)
 
     @property
     def is_idle(self) -> bool:
