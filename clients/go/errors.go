@@ -28,7 +28,7 @@ type Error struct {
 	Metadata map[string]string
 	// SafeToRepeat marks a write that is known not to have been applied. Code alone cannot tell.
 	SafeToRepeat bool
-	// RetryAfter is how long to wait if the account is throttled, and otherwise zero.
+	// RetryAfter is how long to wait if the account is throttled or the gateway is full, and otherwise zero.
 	RetryAfter time.Duration
 
 	status *status.Status

@@ -27,11 +27,20 @@ const (
 	longestBackoff   = 15 * time.Second
 )
 
-// passing are the statuses that a watch outlives.
+// passing are the statuses that a watch may outlive.
 var passing = []codes.Code{
 	codes.Unavailable, codes.ResourceExhausted,
 	// A proxy that cuts a stream gives one of these.
 	codes.Canceled, codes.DeadlineExceeded, codes.Internal, codes.Unknown,
+}
+
+// mayPass reports whether waiting may mend the failure.
+func mayPass(failure *Error) bool {
+	if failure.Code == codes.ResourceExhausted && failure.RetryAfter == 0 {
+		// With no reason, it is gRPC's own refusal of too large a message.
+		return failure.Reason != "" && failure.Metadata["permanent"] != "true"
+	}
+	return slices.Contains(passing, failure.Code)
 }
 
 var (
@@ -142,7 +151,7 @@ func (w *watcher[S]) run(ctx context.Context) error {
 			trouble.Reason, trouble.Message = "STREAM_ENDED", "The gateway ended the stream."
 		case err == errSilent:
 			trouble.Reason, trouble.Message = "NO_HEARTBEAT", fmt.Sprintf("No message came for %v.", w.patience())
-		case errors.As(err, &failure) && slices.Contains(passing, failure.Code):
+		case errors.As(err, &failure) && mayPass(failure):
 			trouble.Reason, trouble.Message = cmp.Or(failure.Reason, code.Code(failure.Code).String()), failure.Message
 			wait += failure.RetryAfter
 		default:

@@ -153,7 +153,7 @@ func TestEachKindOfTroubleComesOnceDatedFromTheOutagesStart(t *testing.T) {
 
 func TestAWatchOutlivesOnlyStatusesThatMayPass(t *testing.T) {
 	passing := []codes.Code{
-		codes.Canceled, codes.Unknown, codes.DeadlineExceeded, codes.ResourceExhausted, codes.Internal, codes.Unavailable,
+		codes.Canceled, codes.Unknown, codes.DeadlineExceeded, codes.Internal, codes.Unavailable,
 	}
 	for code := codes.Canceled; code <= codes.Unauthenticated; code++ {
 		synctest.Test(t, func(t *testing.T) {
@@ -165,6 +165,21 @@ func TestAWatchOutlivesOnlyStatusesThatMayPass(t *testing.T) {
 			equal(t, status.Code(lastError(t.Context(), client, quiet)), want)
 		})
 	}
+}
+
+func TestAWatchReportsAFullGatewayAndEndsAtAPermanentRefusal(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		refusal := func(metadata map[string]string) script {
+			return failWith(codes.ResourceExhausted, &errdetails.ErrorInfo{Reason: "LIMIT_REACHED", Metadata: metadata})
+		}
+		client, gateway := serve(t, batchgate.Options{},
+			refusal(nil), refusal(map[string]string{"permanent": "true"}), failWith(codes.NotFound))
+		var reasons []string
+		note := batchgate.OnTrouble(func(trouble batchgate.Trouble) { reasons = append(reasons, trouble.Reason) })
+		equal(t, status.Code(lastError(t.Context(), client, note)), codes.ResourceExhausted)
+		equal(t, reasons, []string{"LIMIT_REACHED"})
+		equal(t, len(gateway.seen()), 2)
+	})
 }
 
 func TestBackoffDoublesUpToItsCapAndStartsAgainAtACheckpoint(t *testing.T) {

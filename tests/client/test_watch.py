@@ -138,9 +138,9 @@ async def test_a_silent_stream_is_cancelled_and_opened_again():
 
 
 async def test_trouble_before_the_first_set_is_reported_once_and_yields_nothing():
-    snapshots, troubles, _ = await play([CUT], [CUT], [StatusCode.RESOURCE_EXHAUSTED])
+    snapshots, troubles, _ = await play([CUT], [CUT], [StatusCode.INTERNAL])
     assert not snapshots
-    assert [each.reason for each in troubles] == ["UNAVAILABLE", "RESOURCE_EXHAUSTED"]
+    assert [each.reason for each in troubles] == ["UNAVAILABLE", "INTERNAL"]
 
 
 async def test_the_wait_doubles_with_jitter_and_starts_again_after_a_checkpoint(monkeypatch):

@@ -38,7 +38,11 @@ class Output:
 
         async def reached(client: batchgate.Client) -> int:
             # An outage later on is waited out. A wrong address must not be.
-            await client.accounts.GetGatewayInfo(GetGatewayInfoRequest(), timeout=_FIRST_CALL_SECONDS)
+            try:
+                await client.accounts.GetGatewayInfo(GetGatewayInfoRequest(), timeout=_FIRST_CALL_SECONDS)
+            except batchgate.Error as error:
+                if error.reason != "LIMIT_REACHED":  # A gateway that is full has been reached.
+                    raise
             return await main(client)
 
         if self.is_live:
@@ -74,6 +78,8 @@ class Output:
 
     def trouble(self, trouble: batchgate.Trouble) -> None:
         cause = "Batch cannot be read" if trouble.connected else "The call broke"
+        if trouble.reason == "LIMIT_REACHED":
+            cause = "The gateway has no room"
         self.remark(f"{cause}; still trying. {trouble}")
 
     def progress(self, done: int, total: int, lines: list[str]) -> None:

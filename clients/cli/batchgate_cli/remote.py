@@ -18,6 +18,10 @@ from batchgate_text import to_text, unquote
 
 Result = TypeVar("Result")
 
+_TOO_LARGE = (
+    "SERVER: Received message larger than max"  # gRPC's words. The gateway never sees such a request.
+)
+
 
 @dataclass(frozen=True)
 class Remote:
@@ -41,6 +45,8 @@ class Remote:
         except batchgate.Error as error:
             if error.status is StatusCode.UNAVAILABLE and not error.reason:
                 raise self.unreachable(error.message) from None
+            if error.status is StatusCode.RESOURCE_EXHAUSTED and _TOO_LARGE in error.message:
+                raise CommandError(f"{error}. The request is over the gateway's max_request_bytes.") from None
             raise CommandError(str(error)) from None
 
     def unreachable(self, cause: str) -> CommandError:

@@ -140,7 +140,10 @@ def _status(board: Board, monotonic: float) -> list[Text]:
     warnings: dict[str, str] = {}
     for trouble in filter(None, (board.pools.trouble, board.jobs.trouble, board.loads.trouble)):
         cause = "The gateway cannot poll Batch" if trouble.connected else "No stream from the gateway"
-        warnings.setdefault(trouble.reason, f"{cause}; trying again. {trouble}")
+        warning = f"{cause}; trying again. {trouble}"
+        if trouble.reason == "LIMIT_REACHED":  # The setting comes last, and must not be cut off.
+            warning = f"Still trying. {trouble.message}"
+        warnings.setdefault(trouble.reason, warning)
     return [title, *(Text(printable(warning), "bold red") for warning in warnings.values())]
 
 

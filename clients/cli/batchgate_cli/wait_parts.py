@@ -14,6 +14,7 @@ OnProgress = Callable[[WaitForTasksResponse], object]
 
 # With the wait's resume token, this stays under gRPC's usual limit on a message, which a proxy may have too.
 _ID_BYTES_PER_PART = 3_500_000
+_LEAST_ID_BYTES = 8  # However short its ids, a part fits the gateway's default max_request_memory.
 _SUCCEEDED, _BLOCKED = workflow_pb2.WAIT_OUTCOME_SUCCEEDED, workflow_pb2.WAIT_OUTCOME_BLOCKED
 _COUNTS = [name for name in TaskTally.DESCRIPTOR.fields_by_name if name != "job_id"]
 
@@ -22,7 +23,7 @@ def parts_of(task_ids: Iterable[str]) -> list[list[str]]:
     parts: list[list[str]] = []
     room = 0
     for task_id in task_ids:
-        size = len(task_id) + 2
+        size = max(len(task_id) + 2, _LEAST_ID_BYTES)
         if size > room:
             parts.append([])
             room = _ID_BYTES_PER_PART

@@ -50,7 +50,7 @@ class Error(grpc.aio.AioRpcError):
 
     @property
     def retry_after(self) -> float | None:
-        """The seconds to wait, if the account is throttled."""
+        """The seconds to wait, if the account is throttled or the gateway is full."""
         info = self._detail(RetryInfo())
         return info.retry_delay.ToTimedelta().total_seconds() if info.HasField("retry_delay") else None
 

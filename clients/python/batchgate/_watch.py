@@ -21,7 +21,7 @@ Sample = TypeVar("Sample", PoolSample, JobSample, NodeSample, TaskSample)
 _USUAL_HEARTBEAT = 15.0
 _SILENT_HEARTBEATS = 2
 _FIRST_BACKOFF, _LONGEST_BACKOFF = 0.25, 15.0
-PASSING = {
+_PASSING = {
     StatusCode.UNAVAILABLE,
     StatusCode.RESOURCE_EXHAUSTED,
     # A proxy that cuts a stream gives one of these.
@@ -137,7 +137,7 @@ async def watch(
     events = reconnecting(
         resume,
         is_headway=lambda response: response.HasField("checkpoint"),
-        may_pass=lambda error: error.status in PASSING,
+        may_pass=may_pass,
     )
     async with aclosing(events):
         async for event in events:
@@ -147,6 +147,14 @@ async def watch(
             elif snapshot := samples.apply(event):
                 troubles.end()
                 yield (latest := snapshot)
+
+
+def may_pass(error: Error) -> bool:
+    """Whether waiting may mend it."""
+    if error.status is StatusCode.RESOURCE_EXHAUSTED and error.retry_after is None:
+        # With no reason, it is gRPC's own refusal of too large a message.
+        return error.reason is not None and error.metadata.get("permanent") != "true"
+    return error.status in _PASSING
 
 
 def set_poll_interval(request: Any, seconds: float | None) -> None:

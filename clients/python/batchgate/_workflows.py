@@ -9,7 +9,7 @@ from typing import Any
 from grpc import StatusCode, aio
 
 from batchgate._errors import Error
-from batchgate._watch import PASSING, OnTrouble, Trouble, Troubles, reconnecting
+from batchgate._watch import OnTrouble, Trouble, Troubles, may_pass, reconnecting
 from batchgate.v1 import workflow_pb2
 from batchgate.v1.task_pb2 import CloudTask
 from batchgate.v1.workflow_pb2 import SubmitResult, SubmitSummary, WaitProgress
@@ -200,7 +200,6 @@ def _is_fresh(response: Any) -> bool:
 
 
 def _may_pass(error: Error) -> bool:
-    """The gateway's own INTERNAL would come again, as would gRPC's refusal of too large a request."""
-    if error.status is StatusCode.RESOURCE_EXHAUSTED:
-        return error.reason is not None
-    return error.status is StatusCode.UNAVAILABLE or (error.status in PASSING and error.reason is None)
+    """The gateway's own INTERNAL would come again."""
+    is_busy_or_down = error.status in (StatusCode.RESOURCE_EXHAUSTED, StatusCode.UNAVAILABLE)
+    return may_pass(error) and (is_busy_or_down or error.reason is None)

@@ -38,7 +38,7 @@ export class BatchgateError extends Error {
   readonly metadata: Readonly<Record<string, string>>;
   /** Whether this was a write that is known not to have been applied. The status alone cannot tell. */
   readonly safeToRepeat: boolean;
-  /** How long to wait, if the account is throttled. */
+  /** How long to wait, if the account is throttled or the gateway is full. */
   readonly retryAfterMs: number | undefined;
 
   constructor(cause: ConnectError) {

@@ -79,6 +79,15 @@ const PASSING = new Set<Status>([
   "UNKNOWN",
 ]);
 
+/** Whether waiting may mend it. */
+function mayPass({ status, reason, metadata, retryAfterMs }: BatchgateError): boolean {
+  if (status === "RESOURCE_EXHAUSTED" && retryAfterMs === undefined) {
+    // With no reason, it is gRPC's own refusal of too large a message.
+    return reason !== undefined && metadata.permanent !== "true";
+  }
+  return PASSING.has(status);
+}
+
 /** Turns a statistics stream, and as many more as it takes, into whole sets of samples. */
 export async function* watch<Sample extends { id: string }>(
   start: Start<Sample>,
@@ -191,7 +200,7 @@ async function* reconnecting<Sample>(
       signal.throwIfAborted();
       if (call.signal.aborted) {
         broke = { reason: "NO_HEARTBEAT", message: `No message came for ${patienceMs / 1000} s.` };
-      } else if (error instanceof BatchgateError && PASSING.has(error.status)) {
+      } else if (error instanceof BatchgateError && mayPass(error)) {
         broke = { reason: error.reason ?? error.status, message: error.message };
         askedMs = error.retryAfterMs ?? 0;
       } else {

@@ -11,7 +11,7 @@ import {
   type WatchTaskStatisticsResponseSchema,
 } from "batchgate/v1/statistics_service_pb";
 import { TaskState } from "batchgate/v1/task_pb";
-import { RetryInfoSchema } from "../src/gen/details_pb.js";
+import { ErrorInfoSchema, RetryInfoSchema } from "../src/gen/details_pb.js";
 import { all, serve } from "./gateway.js";
 
 type Step = MessageInitShape<typeof WatchTaskStatisticsResponseSchema> | ConnectError;
@@ -20,6 +20,10 @@ const DOWN = new ConnectError("down", Code.Unavailable);
 const throttled = (seconds: bigint) =>
   new ConnectError("wait", Code.ResourceExhausted, {}, [
     { desc: RetryInfoSchema, value: { retryDelay: { seconds } } },
+  ]);
+const refused = (metadata = {}) =>
+  new ConnectError("no room", Code.ResourceExhausted, {}, [
+    { desc: ErrorInfoSchema, value: { reason: "LIMIT_REACHED", metadata } },
   ]);
 const tasks = (...ids: string[]) => ids.map((id) => ({ id }));
 const whole = (resumeToken: string, ...ids: string[]) => ({
@@ -170,6 +174,17 @@ test("a failure that waiting cannot mend ends the watch", async (t) => {
   const { next } = await scripted(t, [[new ConnectError("no such job", Code.NotFound)]]);
   await assert.rejects(next(), { name: "BatchgateError", status: "NOT_FOUND" });
 });
+
+for (const [name, refusal] of Object.entries({
+  "a permanent refusal": refused({ permanent: "true" }),
+  "too large a request": new ConnectError("too large", Code.ResourceExhausted),
+})) {
+  test(`a full gateway is reported and outlived, but ${name} ends the watch`, async (t) => {
+    const { next, tokens, troubles } = await scripted(t, [[refused()], [refusal], [whole("one")]]);
+    await assert.rejects(next(), { name: "BatchgateError", status: "RESOURCE_EXHAUSTED" });
+    assert.deepEqual([troubles.map(({ reason }) => reason), tokens.length], [["LIMIT_REACHED"], 2]);
+  });
+}
 
 test("throwing from onTrouble ends the watch", async (t) => {
   const { next } = await scripted(t, [[DOWN]], { onTrouble: () => Promise.reject(new Error("enough")) });

@@ -72,7 +72,7 @@ public final class Failure {
     return "no".equals(metadata().get("applied"));
   }
 
-  /** How long to wait, if the account is throttled. */
+  /** How long to wait, if the account is throttled or the gateway is full. */
   public Optional<Duration> retryAfter() {
     return retry.hasRetryDelay() ? Optional.of(Fields.duration(retry.getRetryDelay())) : Optional.empty();
   }

@@ -106,7 +106,7 @@ final class WatchCalls<Q extends Message, R extends Message> {
       throw new Break("STREAM_ENDED", "The gateway ended the stream.");
     }
     // A cancelled context would fail every later call too.
-    if (!PASSING.contains(failure.status()) || Context.current().isCancelled()) {
+    if (!mayPass(failure) || Context.current().isCancelled()) {
       throw end.getStatus().asRuntimeException(end.getTrailers()); // With the reader's stack.
     }
     pause = pause.plus(failure.retryAfter().orElse(Duration.ZERO));
@@ -121,6 +121,15 @@ final class WatchCalls<Q extends Message, R extends Message> {
 
   boolean isClosed() {
     return closed || channel.isShutdown();
+  }
+
+  /** Whether waiting may mend it. */
+  private static boolean mayPass(Failure failure) {
+    if (failure.status() == Code.RESOURCE_EXHAUSTED && failure.retryAfter().isEmpty()) {
+      // With no reason, it is gRPC's own refusal of too large a message.
+      return failure.reason().isPresent() && !"true".equals(failure.metadata().get("permanent"));
+    }
+    return PASSING.contains(failure.status());
   }
 
   private synchronized boolean askForOne(String token) {

@@ -16,6 +16,7 @@ import batchgate.v1.WatchPoolStatisticsResponse;
 import batchgate.v1.WatchTaskStatisticsRequest;
 import batchgate.v1.WatchTaskStatisticsResponse;
 import com.google.protobuf.Timestamp;
+import com.google.rpc.ErrorInfo;
 import com.google.rpc.RetryInfo;
 import io.grpc.Context;
 import io.grpc.Status;
@@ -179,7 +180,7 @@ class WatchTest {
   }
 
   @ParameterizedTest
-  @EnumSource(names = {"UNAVAILABLE", "RESOURCE_EXHAUSTED", "CANCELLED", "DEADLINE_EXCEEDED", "INTERNAL", "UNKNOWN"})
+  @EnumSource(names = {"UNAVAILABLE", "CANCELLED", "DEADLINE_EXCEEDED", "INTERNAL", "UNKNOWN"})
   void aPassingFailureIsOutlived(Code code) {
     gateway.answer(code.toStatus());
     gateway.answer(whole("one", "a"));
@@ -189,13 +190,24 @@ class WatchTest {
   }
 
   @ParameterizedTest
-  @EnumSource(names = {"NOT_FOUND", "UNAUTHENTICATED", "PERMISSION_DENIED", "INVALID_ARGUMENT"})
+  @EnumSource(names = {"NOT_FOUND", "UNAUTHENTICATED", "PERMISSION_DENIED", "INVALID_ARGUMENT", "RESOURCE_EXHAUSTED"})
   void aLastingFailureEndsTheWatch(Code code) {
     gateway.answer(code.toStatus());
 
     assertEquals(code, failureOfNext());
     assertFalse(watch.iterator().hasNext());
     assertEquals(1, gateway.requests.size());
+  }
+
+  @Test
+  void aFullGatewayIsReportedAndAPermanentRefusalEndsTheWatch() {
+    var limit = ErrorInfo.newBuilder().setReason("LIMIT_REACHED");
+    gateway.answer(error(Code.RESOURCE_EXHAUSTED, limit.build()));
+    gateway.answer(error(Code.RESOURCE_EXHAUSTED, limit.putMetadata("permanent", "true").build()));
+
+    assertEquals(Code.RESOURCE_EXHAUSTED, failureOfNext());
+    assertEquals(List.of("LIMIT_REACHED"), troubles.stream().map(Trouble::reason).toList());
+    assertEquals(2, gateway.requests.size());
   }
 
   @Test
