@@ -207,6 +207,14 @@ async def test_a_tail_of_a_task_that_will_never_run_exits_with_1(api, emulator):
     assert (result.returncode, "will never run" in result.stderr) == (1, True)
 
 
+async def test_submit_says_once_that_it_is_paused_and_keeps_that_out_of_its_json():
+    paused = SubmitTasksResponse(pause={"reason": "InternalError", "message": "It went wrong."})
+    async with scripted(INFO, [paused, paused, SubmitTasksResponse(summary={"created": 1})]) as server:
+        result = await batchgate(f"submit j - --json --address {server.address}", input=lines_of(a="true"))
+    assert (result.returncode, json.loads(result.stdout)["summary"]["created"]) == (0, "1")
+    assert result.stderr == "Paused after 0 of 1 tasks; still trying. InternalError: It went wrong.\n"
+
+
 async def test_submit_waits_on_the_very_job_that_it_added_to():
     summary = SubmitTasksResponse(summary={"created": 1, "job_creation_time": {"seconds": 7}})
     done = WaitForTasksResponse(result={"outcome": "WAIT_OUTCOME_SUCCEEDED"})

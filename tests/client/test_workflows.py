@@ -94,7 +94,7 @@ async def test_a_failed_call_ends_a_submit_whose_source_is_silent(client, clock)
         await asyncio.Event().wait()
 
     with pytest.raises(batchgate.Error) as caught:
-        async with clock.skipping_waits():
+        async with clock.skipping_waits(longest=5):
             await client.submit("missing", stalled())
     assert caught.value.batch_code == "JobNotFound"
 

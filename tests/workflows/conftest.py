@@ -3,7 +3,15 @@ import asyncio
 import pytest
 
 from batchgate_server.batch.account import Account
+from tests.support.api import serve
 from tests.workflows.streams import Stream
+
+
+@pytest.fixture
+async def stub_api(no_task_left_behind, stub, clock):
+    """It skips the pauses between attempts, but not the time that a submit gives Batch."""
+    async with serve(stub, clock) as api, clock.skipping_waits(longest=5):
+        yield api
 
 
 @pytest.fixture

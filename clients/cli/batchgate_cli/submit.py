@@ -100,11 +100,16 @@ async def _show_submit(
         if done % (_TASKS_PER_REDRAW if output.is_live else _TASKS_PER_LINE) == 0:
             output.progress(done, len(tasks), [f"Submitting: {done:,} of {len(tasks):,}"])
 
+    def pause(trouble: batchgate.Trouble) -> None:
+        output.remark(f"Paused after {done:,} of {len(tasks):,} tasks; still trying. {trouble}")
+
     if output.is_live:
         output.progress(0, len(tasks), [f"Submitting: 0 of {len(tasks):,}"])
     try:
         each = map(CloudTask.FromString, tasks.values())
-        summary = await client.submit(job, each, terminate_job_when_done=terminate, on_result=show)
+        summary = await client.submit(
+            job, each, terminate_job_when_done=terminate, on_result=show, on_trouble=pause
+        )
     except batchgate.SubmitError as error:
         summary, code = error.summary, ERROR if error.summary.unknown else FAILED_TASKS
     except batchgate.Error:

@@ -84,13 +84,16 @@ class Client:
         *,
         terminate_job_when_done: bool = False,
         on_result: Callable[[SubmitResult], object] | None = None,
+        on_trouble: OnTrouble | None = None,
     ) -> SubmitSummary:
         """Adds tasks to a job, taking them only as fast as Batch does. `on_result` gets each one's fate.
 
         It returns only if the job has every task, and otherwise raises `SubmitError` once all were tried.
-        After any failure it is safe to call again with the same tasks.
+        After any failure it is safe to call again with the same tasks. `on_trouble` is told of a pause.
         """
-        return await _workflows.submit(self.workflows, job_id, tasks, terminate_job_when_done, on_result)
+        return await _workflows.submit(
+            self.workflows, job_id, tasks, terminate_job_when_done, on_result, on_trouble
+        )
 
     async def wait(
         self,

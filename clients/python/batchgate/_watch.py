@@ -36,14 +36,14 @@ log = logging.getLogger("batchgate")
 
 @dataclass(frozen=True)
 class Trouble:
-    """Why a watch, a wait or a tail has no news. It keeps trying."""
+    """Why a watch, a submit, a wait or a tail has no news. It keeps trying."""
 
     reason: str
     """Batch's code or the gateway's; failing that a gRPC status, `NO_HEARTBEAT` or `STREAM_ENDED`."""
     message: str
     since: datetime
     connected: bool
-    """True if the stream is open and the gateway's polls of Batch fail; false if the stream broke."""
+    """True if the stream is open and the gateway's requests to Batch fail; false if the stream broke."""
 
     def __str__(self) -> str:
         return f"{self.reason}: {self.message}"

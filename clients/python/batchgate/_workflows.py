@@ -4,6 +4,7 @@ import asyncio
 import copy
 from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Callable, Iterable
 from contextlib import aclosing
+from datetime import UTC
 from typing import Any
 
 from grpc import StatusCode, aio
@@ -112,6 +113,7 @@ async def submit(
     tasks: Tasks,
     terminate_job_when_done: bool,
     on_result: Callable[[SubmitResult], object] | None,
+    on_trouble: OnTrouble | None,
 ) -> SubmitSummary:
     buffer = _TaskBuffer(job_id)
     # In a task of its own, since gRPC would swallow what the caller's iterable raises.
@@ -120,8 +122,16 @@ async def submit(
     call = stub.SubmitTasks(buffer.batches())
     summary: SubmitSummary | None = None
     lacking: list[SubmitResult] = []
+    troubles = Troubles(on_trouble, "a submit is paused")
     try:
         async for response in call:
+            if response.HasField("pause"):
+                pause = response.pause
+                troubles.note(
+                    Trouble(pause.reason, pause.message, pause.since.ToDatetime(UTC), connected=True)
+                )
+            else:
+                troubles.end()
             for result in response.results:
                 if result.outcome not in _STORED and len(lacking) < _KEPT_RESULTS:
                     lacking.append(copy.deepcopy(result))

@@ -63,6 +63,9 @@ class Account:
     def use(self) -> Use:
         return self._budget.use(self.alias)
 
+    def was_throttled_since(self, time: float) -> bool:
+        return self._budget.was_throttled_since(time)
+
     async def send(self, request: Request, deadline: float) -> Reply:
         """The reply, if it is the operation's success or a 304. Otherwise a BatchError, by the deadline."""
         return await self._fetch(request, deadline, is_poll=False)

@@ -87,6 +87,9 @@ class Budget:
             if ticket.deadline < self._opens_at:
                 ring(ticket.alarm)
 
+    def was_throttled_since(self, time: float) -> bool:
+        return self._cooled_at >= time
+
     def _note_another(self, party: Party) -> None:
         if self._last_party != GATEWAY:
             self._shared_until = self._clock.monotonic() + _ALONE_AFTER

@@ -17,7 +17,7 @@ from batchgate_server.batch.errors import (
     ThrottledError,
 )
 from batchgate_server.errors import LimitError, ShuttingDownError, TooLargeError
-from batchgate_server.workflows.errors import GoneError, WorkflowError
+from batchgate_server.workflows.errors import GoneError, StalledError, WorkflowError
 
 BATCH_DOMAIN = "batch.azure.com"
 GATEWAY_DOMAIN = "batchgate"
@@ -39,6 +39,7 @@ _BY_CODE = {
     "TaskIdSameAsJobPreparationTask": StatusCode.ALREADY_EXISTS,
     "TaskIdSameAsJobReleaseTask": StatusCode.ALREADY_EXISTS,
 }
+_BY_WORKFLOW_ERROR = {GoneError: StatusCode.NOT_FOUND, StalledError: StatusCode.UNAVAILABLE}
 _BY_HTTP_STATUS = {
     304: StatusCode.ABORTED,  # Of a write.
     400: StatusCode.INVALID_ARGUMENT,
@@ -100,7 +101,7 @@ def translate(error: Exception, *, is_write: bool) -> CallError | None:
         case ShuttingDownError():
             result = CallError(StatusCode.UNAVAILABLE, "SHUTTING_DOWN", "This gateway is shutting down.")
         case WorkflowError():
-            code = StatusCode.NOT_FOUND if isinstance(error, GoneError) else StatusCode.FAILED_PRECONDITION
+            code = _BY_WORKFLOW_ERROR.get(type(error), StatusCode.FAILED_PRECONDITION)
             result = CallError(code, error.reason, str(error))
         case LimitError() | NoRoomError():
             result = CallError(StatusCode.RESOURCE_EXHAUSTED, "LIMIT_REACHED", str(error))

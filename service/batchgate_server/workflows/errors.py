@@ -29,6 +29,12 @@ class UncertainError(WorkflowError):
     reason = "RESUME_UNCERTAIN"
 
 
+class StalledError(WorkflowError):
+    """A submit has given up waiting for Batch."""
+
+    reason = "SUBMIT_STALLED"
+
+
 def is_final(error: Exception) -> bool:
     """Whether Batch would only refuse the same request again."""
     return isinstance(error, RefusedError) and not (error.transient or error.throttled)

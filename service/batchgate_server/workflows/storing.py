@@ -25,6 +25,7 @@ from batchgate_server.batch.reader import Reader, side_by_side
 from batchgate_server.batch.routes import request_for
 from batchgate_server.clock import Clock
 from batchgate_server.workflows.errors import is_final
+from batchgate_server.workflows.outage import Outage
 from batchgate_server.workflows.sameness import RETRY_COUNT, as_stored, expired_url, first_difference
 from batchgate_server.workflows.subjects import Grace
 from batchgate_server.workflows.submit_job import ATTEMPTS, PATIENCE, SubmitJob
@@ -89,21 +90,34 @@ class Store:
         self._reader = Reader(account, decoder)
         self._add = request_for(CreateTaskCollectionRequest(job_id=job_id))
         self._grace = Grace(clock)
-        self.job = SubmitJob(account, job_id, self._reader, self._grace, clock)
+        self.outage = Outage(account, clock)
+        self.job = SubmitJob(account, job_id, self._reader, self._grace, self.outage, clock)
 
     async def store(self, items: list[Item]) -> list[SubmitResult]:
         """One result for each item, whose ids must differ. Raises only what no task can get past."""
         results: list[SubmitResult] = []
-        backoff = Backoff(self._clock, ATTEMPTS)
+        backoff, is_new = Backoff(self._clock, ATTEMPTS), True
         while True:
-            async with self.job.adding():
-                created, refused = await self._send(items)
-            results += [item.result(workflow_pb2.SUBMIT_OUTCOME_CREATED) for item in created]
-            results += filter(None, await side_by_side(self._judge_refusal, refused))
-            settled = {result.index for result in results}
-            items = [item for item in items if item.index not in settled]
-            if not (items and await backoff.pause()):
+            async with self.outage.turn() as turn:
+                # A probe is one task, and another each time: a bad task must not pass for an outage.
+                sent, held = (items[:1], items[1:]) if turn.is_probe else (items, [])
+                if settled := await self._attempt(sent):
+                    self.outage.note_success(turn)
+                elif error := sent[0].error:
+                    self.outage.note_failure(error.code, error.message.value, of_new_chunk=is_new)
+            results += settled
+            indexes = {result.index for result in settled}
+            items = held + [item for item in sent if item.index not in indexes]
+            is_new = is_new and turn.is_probe
+            if not (items and (turn.is_probe or await backoff.pause())):
                 return results + await side_by_side(self._last_look, items)
+
+    async def _attempt(self, items: list[Item]) -> list[SubmitResult]:
+        """The results of those whose fate it found out."""
+        async with self.job.adding():
+            created, refused = await self._send(items)
+        results = [item.result(workflow_pb2.SUBMIT_OUTCOME_CREATED) for item in created]
+        return results + [each for each in await side_by_side(self._judge_refusal, refused) if each]
 
     async def _send(self, items: list[Item]) -> tuple[list[Item], list[Item]]:
         """Those that were created, and those that were refused. Of the rest nothing is known."""
@@ -135,6 +149,7 @@ class Store:
     async def _after_failure(self, items: list[Item], error: BatchError) -> tuple[list[Item], list[Item]]:
         status = error.status if isinstance(error, RefusedError) else None
         if status in (400, 413) and len(items) > 1:  # Too large together, or one bad task has sunk them all.
+            self.outage.note_headway()
             middle = len(items) // 2
             first, second = await self._send(items[:middle]), await self._send(items[middle:])
             return first[0] + second[0], first[1] + second[1]
@@ -152,10 +167,13 @@ class Store:
         except BatchError as error:
             if is_final(error):  # So the refusal was not about this task.
                 raise
+            item.error = error_body(error.reason, str(error))
+            await self.job.until_readable()
             return None
-        if found or (item.error and item.error.code == "TaskExists"):  # If absent, it has just been deleted.
-            return found
-        return item.result(workflow_pb2.SUBMIT_OUTCOME_REJECTED, item.error)
+        if not found and item.error and item.error.code == "TaskExists":  # It has just been deleted.
+            return None
+        self.outage.note_headway()
+        return found or item.result(workflow_pb2.SUBMIT_OUTCOME_REJECTED, item.error)
 
     async def _last_look(self, item: Item) -> SubmitResult:
         with suppress(BatchError):

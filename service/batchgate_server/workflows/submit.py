@@ -2,17 +2,18 @@
 
 import asyncio
 from collections import Counter, deque
-from collections.abc import AsyncGenerator, AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator, Coroutine
+from contextlib import aclosing
 
 import msgspec
 
 from batchgate.v1 import workflow_pb2
-from batchgate.v1.job_pb2 import JOB_STATE_DELETING
+from batchgate.v1.job_pb2 import JOB_STATE_DELETING, CloudJob
 from batchgate.v1.workflow_pb2 import SubmitOutcome, SubmitResult
 from batchgate.v1.workflow_service_pb2 import SubmitTasksRequest, SubmitTasksResponse
 from batchgate_codec import InvalidFieldError, encode, has_unknown_fields, refuse_unknown_fields
 from batchgate_codec.ids import check_new_id
-from batchgate_server.background import in_background
+from batchgate_server.background import all_of, in_background
 from batchgate_server.fairness import Hold
 from batchgate_server.workflows.errors import GoneError
 from batchgate_server.workflows.storing import Item, Store, error_body
@@ -91,44 +92,70 @@ class Submission:
     def __init__(self, store: Store, memory: Hold) -> None:
         self._store = store
         self._backlog = _Backlog(memory)
-        self._results: asyncio.Queue[list[SubmitResult]] = asyncio.Queue(SIDE_BY_SIDE)
+        self._responses: asyncio.Queue[SubmitTasksResponse] = asyncio.Queue(SIDE_BY_SIDE)
         self._stirred = asyncio.Event()
+        self._counts: Counter[SubmitOutcome.ValueType] = Counter()
+        self._job = CloudJob()  # As it is once every task has a result.
         self._terminate = False
+        self._outage = store.outage
+        self._outage.on_report = self._stirred.set
 
     async def run(
         self, requests: AsyncIterator[SubmitTasksRequest]
     ) -> AsyncGenerator[SubmitTasksResponse, None]:
-        counts: Counter[SubmitOutcome.ValueType] = Counter()
-        work = [self._read(requests), *(self._send() for _ in range(SIDE_BY_SIDE))]
-        async with in_background(work, self._stirred.set) as helpers:
-            while not (self._results.empty() and helpers.finished()):
-                if self._results.empty():
-                    self._stirred.clear()
-                    await self._stirred.wait()
-                    continue
-                results = self._results.get_nowait()
-                counts.update(result.outcome for result in results)
-                response = SubmitTasksResponse(results=results)
-                if response.ByteSize() <= _MAX_RESPONSE_BYTES:
-                    yield response
-                else:  # Batch's errors can quote a task at length.
-                    for result in results:
-                        yield SubmitTasksResponse(results=[result])
+        async with aclosing(self._during(self._store_all(requests))) as responses:
+            async for response in responses:
+                yield response
 
-        job, last = await self._store.job.check(), SubmitTasksResponse()
+        job, last = self._job, SubmitTasksResponse()
         last.summary.job_creation_time.CopyFrom(job.creation_time)
-        for outcome, count in counts.items():
+        for outcome, count in self._counts.items():
             setattr(last.summary, SubmitOutcome.Name(outcome).removeprefix("SUBMIT_OUTCOME_").lower(), count)
-        if job.state == JOB_STATE_DELETING and last.summary.created + last.summary.already_submitted:
+        stored = last.summary.created + last.summary.already_submitted
+        if job.state == JOB_STATE_DELETING and stored:
             raise GoneError(
                 "JOB_DELETED", f"Job {job.id} is being deleted, with the tasks that it was given."
             )
-        if self._terminate and last.summary.created + last.summary.already_submitted == counts.total():
+        if self._terminate and stored == self._counts.total():
             # To a gRPC handler, a cancelled input looks like a closed one. Only a write fails for it.
             yield SubmitTasksResponse()
-            await self._store.job.terminate_when_done(job)
+            async with aclosing(self._during(self._end_job())) as responses:
+                async for response in responses:
+                    yield response
             last.summary.terminate_job_when_done = True
         yield last
+
+    async def _during(self, work: Coroutine[None, None, None]) -> AsyncGenerator[SubmitTasksResponse, None]:
+        """Does the work, and gives the results and pauses that come of it."""
+        async with in_background([work], self._stirred.set) as helper:
+            told = None
+            while not (self._responses.empty() and helper.finished()):
+                pause = self._outage.pause
+                if not self._responses.empty():
+                    response = self._responses.get_nowait()
+                elif pause and pause is not told:
+                    self._outage.check()
+                    response, told = SubmitTasksResponse(), pause
+                else:
+                    self._stirred.clear()
+                    await self._stirred.wait()
+                    continue
+                if pause:
+                    response.pause.CopyFrom(pause)
+                if response.ByteSize() <= _MAX_RESPONSE_BYTES:
+                    yield response
+                else:  # Batch's errors can quote a task at length.
+                    for result in response.results:
+                        yield SubmitTasksResponse(results=[result], pause=pause)
+
+    async def _store_all(self, requests: AsyncIterator[SubmitTasksRequest]) -> None:
+        await all_of([self._read(requests), *(self._send() for _ in range(SIDE_BY_SIDE))])
+        with self._outage.waiting():
+            self._job = await self._store.job.check()
+
+    async def _end_job(self) -> None:
+        with self._outage.waiting():
+            await self._store.job.terminate_when_done(self._job)
 
     async def _read(self, requests: AsyncIterator[SubmitTasksRequest]) -> None:
         index = 0
@@ -157,9 +184,12 @@ class Submission:
 
     async def _send(self) -> None:
         while chunk := await self._backlog.take():
-            await self._report(await self._store.store(chunk))
+            with self._outage.waiting():
+                results = await self._store.store(chunk)
+            await self._report(results)
             self._backlog.settle(chunk)
 
     async def _report(self, results: list[SubmitResult]) -> None:
-        await self._results.put(results)
+        self._counts.update(result.outcome for result in results)
+        await self._responses.put(SubmitTasksResponse(results=results))
         self._stirred.set()

@@ -16,6 +16,7 @@ from batchgate_server.batch.reader import Reader
 from batchgate_server.batch.routes import request_for
 from batchgate_server.clock import Clock
 from batchgate_server.workflows.errors import is_final
+from batchgate_server.workflows.outage import Outage
 from batchgate_server.workflows.subjects import Grace, JobIdentity
 
 ATTEMPTS = 8
@@ -28,11 +29,14 @@ _TERMINATE = job_pb2.ON_ALL_TASKS_COMPLETE_TERMINATE_JOB
 
 
 class SubmitJob:
-    def __init__(self, account: Account, job_id: str, reader: Reader, grace: Grace, clock: Clock) -> None:
+    def __init__(
+        self, account: Account, job_id: str, reader: Reader, grace: Grace, outage: Outage, clock: Clock
+    ) -> None:
         self._account = account
         self._get = GetJobRequest(job_id=job_id, read_mask=_MASK)
         self._reader = reader
         self._grace = grace
+        self._outage = outage
         self._clock = clock
         self._identity = JobIdentity(advice="Tasks that were on their way may have reached the new job.")
         self._checking = asyncio.Lock()
@@ -52,15 +56,23 @@ class SubmitJob:
         finally:
             self._adds_in_flight -= 1
 
+    async def until_readable(self) -> None:
+        """Waits while Batch is down, behind whoever is already checking."""
+        async with self._checking:
+            if self._clock.monotonic() >= self._check_at:
+                await self.check()
+
     async def check(self) -> CloudJob:
-        """As `read`, but it outlasts the failures that an add would."""
-        backoff = Backoff(self._clock, ATTEMPTS)
+        """As `read`, but it outlasts an outage."""
+        backoff = self._outage.endless_backoff()
         while True:
             try:
                 return await self.read()
             except BatchError as error:
-                if is_final(error) or isinstance(error, NoTokenError) or not await backoff.pause():
+                if is_final(error) or isinstance(error, NoTokenError):
                     raise
+                self._outage.note_failure(error.reason, str(error))
+            await backoff.pause()
 
     async def read(self) -> CloudJob:
         """Raises GoneError if it is not the job that was read first."""
@@ -85,4 +97,5 @@ class SubmitJob:
                 has_moved = isinstance(error, RefusedError) and error.status in (409, 412)
                 if (is_final(error) and not has_moved) or not await backoff.pause():
                     raise
+                self._outage.note_failure(error.reason, str(error))
             job = await self.check()

@@ -298,6 +298,40 @@ class SubmitSummary(_message.Message):
 Global___SubmitSummary: _TypeAlias = SubmitSummary  # noqa: Y015
 
 @_typing.final
+class SubmitPause(_message.Message):
+    """Why Batch is taking none of a submit's tasks at the moment. The gateway keeps trying."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    REASON_FIELD_NUMBER: _builtins.int
+    MESSAGE_FIELD_NUMBER: _builtins.int
+    SINCE_FIELD_NUMBER: _builtins.int
+    reason: _builtins.str
+    """The code of the latest failure, such as "InternalError". It is THROTTLED while Batch throttles the
+    account, and NO_ANSWER if no request has failed yet.
+    """
+    message: _builtins.str
+    """A human-readable description of the cause."""
+    @_builtins.property
+    def since(self) -> _timestamp_pb2.Timestamp:
+        """When the submit last made progress, or began to wait for Batch."""
+
+    def __init__(
+        self,
+        *,
+        reason: _builtins.str = ...,
+        message: _builtins.str = ...,
+        since: _timestamp_pb2.Timestamp | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["since", b"since"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["message", b"message", "reason", b"reason", "since", b"since"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___SubmitPause: _TypeAlias = SubmitPause  # noqa: Y015
+
+@_typing.final
 class WaitTarget(_message.Message):
     """The tasks of one job to wait for. If you set neither `task_ids` nor `expected_task_count`, the wait covers
     all the tasks that the job has. If the job has none, the wait goes on until it gets some or completes.

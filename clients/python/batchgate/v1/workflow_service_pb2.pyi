@@ -71,6 +71,7 @@ class SubmitTasksResponse(_message.Message):
 
     RESULTS_FIELD_NUMBER: _builtins.int
     SUMMARY_FIELD_NUMBER: _builtins.int
+    PAUSE_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def results(self) -> _containers.RepeatedCompositeFieldContainer[_workflow_pb2.SubmitResult]:
         """The results, in any order. Match them to your tasks by `index`."""
@@ -79,15 +80,22 @@ class SubmitTasksResponse(_message.Message):
     def summary(self) -> _workflow_pb2.SubmitSummary:
         """Set in the last message only. Without it, the submit did not finish."""
 
+    @_builtins.property
+    def pause(self) -> _workflow_pb2.SubmitPause:
+        """Set while Batch has taken none of the submit's tasks for 15 s or more. A message with it comes every
+        15 s, and may have no results. The first message without it means that the submit goes on.
+        """
+
     def __init__(
         self,
         *,
         results: _abc.Iterable[_workflow_pb2.SubmitResult] | None = ...,
         summary: _workflow_pb2.SubmitSummary | None = ...,
+        pause: _workflow_pb2.SubmitPause | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["summary", b"summary"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["pause", b"pause", "summary", b"summary"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["results", b"results", "summary", b"summary"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["pause", b"pause", "results", b"results", "summary", b"summary"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -76,6 +76,9 @@ class WorkflowServiceServicer:
         - defaults that Batch filled in.
 
         If the job is deleted and created again during the call, the call ends with NOT_FOUND (JOB_REPLACED).
+
+        While Batch is down, the submit pauses and says so. After 5 minutes of that, the call ends with
+        UNAVAILABLE (SUBMIT_STALLED).
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -48,6 +48,9 @@ class WorkflowServiceStub:
       - defaults that Batch filled in.
 
     If the job is deleted and created again during the call, the call ends with NOT_FOUND (JOB_REPLACED).
+
+    While Batch is down, the submit pauses and says so. After 5 minutes of that, the call ends with
+    UNAVAILABLE (SUBMIT_STALLED).
     """
     WaitForTasks: _grpc.UnaryStreamMultiCallable[_workflow_service_pb2.WaitForTasksRequest, _workflow_service_pb2.WaitForTasksResponse]
     """Waits until the tasks have completed, or until it is clear that they never will. Meanwhile it streams
@@ -93,6 +96,9 @@ class WorkflowServiceAsyncStub(WorkflowServiceStub):
       - defaults that Batch filled in.
 
     If the job is deleted and created again during the call, the call ends with NOT_FOUND (JOB_REPLACED).
+
+    While Batch is down, the submit pauses and says so. After 5 minutes of that, the call ends with
+    UNAVAILABLE (SUBMIT_STALLED).
     """
     WaitForTasks: _aio.UnaryStreamMultiCallable[_workflow_service_pb2.WaitForTasksRequest, _workflow_service_pb2.WaitForTasksResponse]  # type: ignore[assignment]
     """Waits until the tasks have completed, or until it is clear that they never will. Meanwhile it streams
@@ -141,6 +147,9 @@ class WorkflowServiceServicer(metaclass=_abc_1.ABCMeta):
           - defaults that Batch filled in.
 
         If the job is deleted and created again during the call, the call ends with NOT_FOUND (JOB_REPLACED).
+
+        While Batch is down, the submit pauses and says so. After 5 minutes of that, the call ends with
+        UNAVAILABLE (SUBMIT_STALLED).
         """
 
     @_abc_1.abstractmethod
