@@ -36,9 +36,20 @@ def dumps(value, indent=2):
 
 
 def sent(content):
-    """The JSON that Batch would get."""
+    """The JSON that Batch would get. It is the same, as is any refusal, wherever the blocks are cut."""
     data = content.encode() if isinstance(content, str) else content
-    return [encode(CloudTask.FromString(task)) for task in read_tasks(data).values()]
+    whole, *cut = (read_in_blocks(data, size) for size in (len(data) + 4, 7 + len(data) // 500, 64))
+    assert [repr(each) for each in cut] == [repr(whole)] * 2
+    if isinstance(whole, TaskFileError):
+        raise whole
+    return whole
+
+
+def read_in_blocks(data, size):
+    try:
+        return [encode(task) for task in read_tasks(data[at : at + size] for at in range(0, len(data), size))]
+    except TaskFileError as error:
+        return error
 
 
 def refusal(content):
@@ -386,6 +397,25 @@ def test_a_bad_property_is_refused_with_its_line_task_and_path(member, problem):
 )
 def test_a_bad_file_is_refused_with_the_cause(content, message):
     assert refusal(content).startswith(message)
+
+
+@pytest.mark.parametrize(("opening", "comma"), [("", ""), ("[", ","), ('{"value": [', ",")])
+@pytest.mark.parametrize(
+    ("last", "message"),
+    [
+        (
+            '{"id": "T7", "commandLine": "x"}',
+            'line 102, task 101 ("T7"): id is also that of the task on line 9',
+        ),
+        ('{"id": "a", "commandLine": "C:\\temp"}', r"line 102, column 31: JSON reads \t as a tab"),
+        ('{"id": "a" 1}', "line 102, column 12: not JSON: expecting ',' delimiter"),
+        ('{"id": "é"}', "line 102: not UTF-8 text"),
+    ],
+)
+def test_a_fault_far_into_a_file_has_its_place(opening, comma, last, message):
+    tasks = "".join(f'{{"id": "t{number}", "commandLine": "x"}}{comma}\n' for number in range(100))
+    closing = {"": "", "[": "]"}.get(opening, "]}")
+    assert refusal(f"{opening}\n{tasks}{last}{closing}".encode("cp1252")).startswith(message)
 
 
 def test_a_comma_too_many_is_named():

@@ -3,7 +3,8 @@
 import json
 import os
 import sys
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import click
@@ -16,7 +17,7 @@ from rich.text import Text
 
 import batchgate
 from batchgate.v1.account_service_pb2 import GetGatewayInfoRequest
-from batchgate_cli.exits import BROKEN_PIPE, CommandError
+from batchgate_cli.exits import BROKEN_PIPE, INTERRUPTED, CommandError
 from batchgate_cli.remote import Remote
 from batchgate_cli.terminal import interrupt_on_sigterm, printable
 
@@ -45,10 +46,18 @@ class Output:
                     raise
             return await main(client)
 
+        with self.showing():
+            raise click.exceptions.Exit(remote.run(reached))
+
+    @contextmanager
+    def showing(self) -> Iterator[None]:
+        """Around work that shows progress. However it ends, the terminal is left as it was."""
         if self.is_live:
             interrupt_on_sigterm()
         try:
-            raise click.exceptions.Exit(remote.run(reached))
+            yield
+        except KeyboardInterrupt:
+            raise click.exceptions.Exit(INTERRUPTED) from None
         finally:
             self._clear()
 

@@ -2,16 +2,25 @@
 
 import json
 import re
-from collections.abc import Iterator
+import sqlite3
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import closing
 from typing import Any
 
+from batchgate.v1.task_pb2 import CloudTask
+from batchgate_cli.json_stream import PARSER, Excerpt, JsonStream, NotJsonError
+from batchgate_cli.packed_tasks import PackedTasks
 from batchgate_cli.task_json import BadPropertyError, Members, Steps, folded, to_task
 from batchgate_cli.windows_paths import single_backslash
-from batchgate_text import to_text
+from batchgate_text import to_text_blocks
+
+Entries = Iterator[tuple[Any, Excerpt]]
+"""Each task's JSON, parsed and as it was written."""
 
 _LARGEST_TASK = 2**20  # Batch takes no larger request.
-_PARSER = json.JSONDecoder(object_pairs_hook=Members)
-_GAP = re.compile(r"[ \t\r\n\ufeff]*")  # Files that were joined keep their byte order marks.
+_DOCUMENT = re.compile(r"[^ \t\r\n\ufeff]")  # Files that were joined keep their byte order marks.
+_GAP = re.compile(r"\s*")
 _PUNCTUATION = re.compile(r"\s*[:,]?\s*")
 # The property that holds the tasks in a reply of Batch, ListTasks or GetTask, and what may stand beside it.
 _WRAPPERS = {"value": (), "tasks": (), "task": ("etag", "notmodified")}
@@ -30,85 +39,134 @@ class TaskFileError(Exception):
     """What is wrong with the file, and where."""
 
 
-def read_tasks(data: bytes) -> dict[str, bytes]:
-    """Every task by its id, in the file's order. They are serialized, which takes far less memory."""
-    text = _text(data)
-    tasks: dict[str, bytes] = {}
-    places: dict[str, tuple[int, Steps]] = {}
-    for number, (start, at, value) in enumerate(_entries(text), 1):
-        try:
-            task = to_task(value)
-            if first := places.get(task.id.lower()):
-                raise BadPropertyError(("id",), f"is also that of the task on line {_line_of(text, *first)}")
-            if task.ByteSize() > _LARGEST_TASK:
-                raise BadPropertyError((), "is over Batch's limit of 1 MB")
-        except BadPropertyError as error:
-            task_id = value.find("id") if isinstance(value, Members) else None
-            named = f' ("{task_id[:64]}")' if isinstance(task_id, str) else ""
-            line = _line_of(text, start, (*at, *error.steps))
-            raise TaskFileError(f"line {line}, task {number}{named}: {error}") from None
-        tasks[task.id], places[task.id.lower()] = task.SerializeToString(), (start, at)
+class _Ids:
+    """The line of each id so far. A dictionary would take more memory than a file of short tasks."""
+
+    def __init__(self) -> None:
+        self._table = sqlite3.connect(":memory:")
+        self._table.execute("CREATE TABLE ids (id TEXT PRIMARY KEY, line INTEGER) WITHOUT ROWID")
+
+    def add(self, task_id: str, line: int) -> None:
+        key = task_id.lower()
+        if not self._table.execute("INSERT OR IGNORE INTO ids VALUES (?, ?)", (key, line)).rowcount:
+            (first,) = self._table.execute("SELECT line FROM ids WHERE id = ?", (key,)).fetchone()
+            raise BadPropertyError(("id",), f"is also that of the task on line {first}")
+
+    def close(self) -> None:
+        self._table.close()
+
+
+def read_tasks(blocks: Iterator[bytes], on_task: Callable[[int], object] = lambda _: None) -> PackedTasks:
+    """Every task, in the file's order. `on_task` gets the count so far."""
+    stream, tasks = JsonStream(_text(blocks)), PackedTasks()
+    try:
+        with closing(_Ids()) as ids:
+            for entries in _documents(stream):
+                for value, excerpt in entries:
+                    try:
+                        tasks.add(_checked(value, excerpt, ids))
+                    except BadPropertyError as error:
+                        problem = _bad_task(error, value, excerpt, len(tasks) + 1)
+                        deque(entries, maxlen=0)  # What follows may be the cause, such as "redacted".
+                        raise TaskFileError(problem) from None
+                    on_task(len(tasks))
+    except NotJsonError as error:
+        raise TaskFileError(_not_json(error)) from None
     if not tasks:
         raise TaskFileError("it holds no tasks")
     return tasks
 
 
-def _text(data: bytes) -> str:
+def _checked(value: Any, excerpt: Excerpt, ids: _Ids) -> CloudTask:
+    task = to_task(value)
+    ids.add(task.id, excerpt.line)
+    if task.ByteSize() > _LARGEST_TASK:
+        raise BadPropertyError((), "is over Batch's limit of 1 MB")
+    return task
+
+
+def _text(blocks: Iterator[bytes]) -> Iterator[str]:
+    line = 1
     try:
-        return to_text(data)
+        for text in to_text_blocks(blocks):
+            line += text.count("\n")
+            yield text
     except UnicodeDecodeError as error:
-        line = error.object[: error.start].decode(error.encoding).count("\n") + 1
+        line += error.object[: error.start].decode(error.encoding).count("\n")
         raise TaskFileError(f"line {line}: not {error.encoding.upper()} text. Save it as UTF-8.") from None
 
 
-def _entries(text: str) -> Iterator[tuple[int, Steps, Any]]:
-    """Each task's JSON, with where its document starts and the way from there."""
-    start = _skip(_GAP, text, 0)
-    if start < len(text) and text[start] not in "[{":
-        slip = json.JSONDecodeError("Expecting { or [", text, start)
+def _documents(stream: JsonStream) -> Iterator[Entries]:
+    if stream.peek(_DOCUMENT) not in "[{":
+        slip = stream.error("Expecting { or [")
         raise TaskFileError(f"{_not_json(slip)}. A task file is JSON, and no other format.")
-    while start < len(text):
-        value, end = _parse(text, start)
-        if (backslash := single_backslash(text, start, end)) is not None:
-            raise TaskFileError(_misread_path(text, backslash))
-        try:
-            at, value = _unwrapped(value) if isinstance(value, Members) else ((), value)
-        except BadPropertyError as error:
-            raise TaskFileError(f"line {_line_of(text, start, error.steps)}: {error}") from None
-        if isinstance(value, list):
-            yield from ((start, (*at, index), item) for index, item in enumerate(value))
-        else:
-            yield start, at, value
-        start = _skip(_GAP, text, end)
+    while first := stream.peek(_DOCUMENT):
+        yield _document(stream, first)
 
 
-def _unwrapped(document: Members) -> tuple[Steps, Any]:
-    """The task or tasks in an object, and the way to them."""
-    holders = (folded(name) for name, value in document if isinstance(value, list | Members))
-    wrapper = next((key for key in holders if key in _WRAPPERS), None)
-    if wrapper is None:
-        return (), document
-    tasks = document.find(wrapper)
-    count = len(tasks) if isinstance(tasks, list) else 1  # Windows PowerShell adds it.
-    for key, name, value in document.once_each(()):
-        if key not in (wrapper, *_WRAPPERS[wrapper]) and (key, value) != ("count", count):
-            raise BadPropertyError((name,), f'does not belong beside "{wrapper}", which holds the tasks')
-    return (wrapper,), tasks
-
-
-def _parse(text: str, start: int) -> tuple[Any, int]:
+def _document(stream: JsonStream, first: str) -> Entries:
     try:
-        return _PARSER.raw_decode(text, start)
-    except json.JSONDecodeError as error:
-        raise TaskFileError(_not_json(error)) from None
+        for value, excerpt in _object(stream) if first == "{" else _one_or_many(stream):
+            if (backslash := single_backslash(excerpt.text)) is not None:
+                raise TaskFileError(_misread_path(excerpt, backslash))
+            yield value, excerpt
     except (RecursionError, ValueError):
-        line = _line_of(text, start, ())
-        raise TaskFileError(f"line {line}: nested too deeply, or has too long a number") from None
+        raise TaskFileError(
+            f"line {stream.place()[0]}: nested too deeply, or has too long a number"
+        ) from None
 
 
-def _misread_path(text: str, backslash: int) -> str:
-    line, column = text.count("\n", 0, backslash) + 1, backslash - text.rfind("\n", 0, backslash)
-    escape = text[backslash : backslash + 2]
+def _one_or_many(stream: JsonStream) -> Entries:
+    return stream.items() if stream.peek() == "[" else iter([stream.value()])
+
+
+def _object(stream: JsonStream) -> Entries:
+    """A task, or the tasks that it wraps. Those are never parsed all at once."""
+    stream.mark()
+    whole = stream.value_at_hand()
+    if whole and not any(folded(name) in _WRAPPERS for name, _ in whole[0]):
+        stream.unmark()
+        yield whole
+        return
+    stream.rewind()
+    stream.mark()
+    wrapper, count, members, lines = "", 0, [], {}
+    for name in stream.names():
+        holds_tasks = stream.peek() in ("[", "{") and not wrapper and folded(name) in _WRAPPERS
+        lines[folded(name)], _ = stream.place()
+        if holds_tasks:
+            stream.unmark()
+            wrapper = folded(name)
+            for entry in _one_or_many(stream):
+                count += 1
+                yield entry
+        members.append((name, None if holds_tasks else stream.value()[0]))
+    if wrapper:
+        _check_wrapper(Members(members), wrapper, count, lines)
+    else:
+        stream.rewind()
+        yield stream.value()
+
+
+def _check_wrapper(members: Members, wrapper: str, count: int, lines: dict[str, int]) -> None:
+    """Windows PowerShell adds the count."""
+    try:
+        for key, name, value in members.once_each(()):
+            if key not in (wrapper, *_WRAPPERS[wrapper]) and (key, value) != ("count", count):
+                raise BadPropertyError((name,), f'does not belong beside "{wrapper}", which holds the tasks')
+    except BadPropertyError as error:
+        raise TaskFileError(f"line {lines[folded(str(error.steps[0]))]}: {error}") from None
+
+
+def _bad_task(error: BadPropertyError, value: Any, excerpt: Excerpt, number: int) -> str:
+    task_id = value.find("id") if isinstance(value, Members) else None
+    named = f' ("{task_id[:64]}")' if isinstance(task_id, str) else ""
+    return f"line {_line_of(excerpt, error.steps)}, task {number}{named}: {error}"
+
+
+def _misread_path(excerpt: Excerpt, backslash: int) -> str:
+    line, column = excerpt.place(backslash)
+    escape = excerpt.text[backslash : backslash + 2]
     name, code = _CONTROLS[escape[1]], ord(json.loads(f'"{escape}"'))
     return (
         f"line {line}, column {column}: JSON reads {escape} as a {name}, but this looks like a Windows path. "
@@ -116,29 +174,32 @@ def _misread_path(text: str, backslash: int) -> str:
     )
 
 
-def _not_json(error: json.JSONDecodeError) -> str:
-    return f"line {error.lineno}, column {error.colno}: not JSON: {_cause(error)}"
+def _not_json(error: NotJsonError) -> str:
+    return f"line {error.line}, column {error.column}: not JSON: {_cause(error)}"
 
 
-def _cause(error: json.JSONDecodeError) -> str:
-    before, rest = error.doc[: error.pos].rstrip(), error.doc[error.pos :]
+def _cause(error: NotJsonError) -> str:
+    before, rest = error.before.rstrip(), error.rest
     if before.endswith(",") and rest.startswith(("]", "}")):
         return "a comma follows the last item"
     if before.endswith("\\") and rest.startswith("u"):
         return "a backslash must be doubled"
     slip = next((cause for pattern, cause in _SLIPS.items() if re.match(pattern, rest)), None)
-    return slip or (error.msg[0].lower() + error.msg[1:]).removesuffix(" at").removesuffix(" starting")
+    return slip or (error.problem[0].lower() + error.problem[1:]).removesuffix(" at").removesuffix(
+        " starting"
+    )
 
 
-def _line_of(text: str, start: int, steps: Steps) -> int:
+def _line_of(excerpt: Excerpt, steps: Steps) -> int:
     """The line that the steps lead to or, if the last are missing, the line of their object."""
+    start = 0
     for step in steps:
         wanted = folded(step) if isinstance(step, str) else step
-        found = [position for key, position in _children(text, start) if key == wanted]
+        found = [position for key, position in _children(excerpt.text, start) if key == wanted]
         if not found:
             break
         start = found[-1]
-    return text.count("\n", 0, start) + 1
+    return excerpt.place(start)[0]
 
 
 def _children(text: str, start: int) -> Iterator[tuple[str | int, int]]:
@@ -146,12 +207,12 @@ def _children(text: str, start: int) -> Iterator[tuple[str | int, int]]:
     index, position = 0, _skip(_GAP, text, start + 1)
     while text[start] in "[{" and text[position] not in "]}":
         if text[start] == "{":
-            name, end = _PARSER.raw_decode(text, position)
+            name, end = PARSER.raw_decode(text, position)
             position = _skip(_PUNCTUATION, text, end)
             yield folded(name), position
         else:
             yield index, position
-        index, position = index + 1, _skip(_PUNCTUATION, text, _PARSER.raw_decode(text, position)[1])
+        index, position = index + 1, _skip(_PUNCTUATION, text, PARSER.raw_decode(text, position)[1])
 
 
 def _skip(pattern: re.Pattern[str], text: str, position: int) -> int:

@@ -30,12 +30,12 @@ _SIGNS = [
 ]
 
 
-def single_backslash(text: str, start: int, end: int) -> int | None:
-    """Where the first one is, in a stretch of valid JSON."""
-    if not _CONTROL.search(text, start, end):
+def single_backslash(text: str) -> int | None:
+    """Where the first one is, in valid JSON."""
+    if not _CONTROL.search(text):
         return None
     previous = ""
-    for string in _STRING.finditer(text, start, end):
+    for string in _STRING.finditer(text):
         is_path, since = _PATH_PROPERTY.fullmatch(previous), string.start()
         for escape in _ESCAPE.finditer(text, *string.span()):
             if escape[1]:
