@@ -202,6 +202,7 @@ async def test_a_job_that_would_pass_the_task_limit_is_refused_unlisted_until_th
 
 async def test_refusing_a_whole_job_leaves_the_watchers_of_its_few_tasks_alone(rig, api):
     await rig.restart(max_watched_tasks=2)
+    await rig.watch("tasks", *"stuvwxyz")  # The next watch of a few tasks must share the job's main poller.
     named, everything = await rig.watch("tasks", "new"), await rig.watch("tasks")
     await rig.tick()
     assert "max_watched_tasks" in refusal_of(everything)

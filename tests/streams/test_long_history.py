@@ -5,9 +5,11 @@ import random
 import pytest
 
 from batchgate.v1.sample_pb2 import TaskSample
+from batchgate_server.clock import Clock
 from batchgate_server.watch import ledger as ledgers
 from batchgate_server.watch.ledger import Delta, Ledger
 from batchgate_server.watch.sources.diff import Diff
+from batchgate_server.watch.sources.members import MemberReads
 from batchgate_server.watch.sources.task_diff import TASKS
 from tests.support.workload import ready_job, task
 
@@ -52,7 +54,7 @@ def churn(dice, ledger, poll):
     removed = dice.sample(sorted(ledger.entries), min(len(ledger.entries), dice.choice([0, 1, 4, 9])))
     keys = sorted({f"t{dice.randrange(40)}" for _ in range(dice.choice([0, 1, 5]))} - {*removed})
     ids = [key.upper() if dice.random() < 0.02 else key for key in keys]
-    diff = Diff(TASKS, ledger)
+    diff = Diff(TASKS, ledger, MemberReads(Clock()))
     for each in ids:
         diff.see(TaskSample(id=each, creation_time={"seconds": poll}))
     diff.drop(removed)

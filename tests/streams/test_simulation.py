@@ -13,7 +13,7 @@ import pytest
 from tests.streams import guarantees, verdicts
 from tests.streams.history import TICK, Run, figures_of
 from tests.support.proxy import REFUSAL
-from tests.support.stub import stray
+from tests.support.stub import refusal, stray
 from tests.support.workload import job, pool, ready_job, task
 
 SEEDS = int(os.environ.get("SIMULATION_SEEDS", "4"))
@@ -32,6 +32,7 @@ WATCHERS = [
 ]
 AWAITED = [(), (), ("A",), ("b", "c"), tuple("Def")]
 STRAYS = [stray(200, b"{}"), stray(200, b'{"status": "ok"}'), stray(200)]
+CONFLICT = refusal(409, "OperationInvalidForCurrentState")
 _REFUSED = (grpc.StatusCode.NOT_FOUND, grpc.StatusCode.ALREADY_EXISTS, grpc.StatusCode.FAILED_PRECONDITION)
 
 
@@ -146,7 +147,7 @@ class Simulation:
         rig, random, proxy = self.rig, self.random, self.rig.proxy
         self.page_size = random.choice([None, None, 2, 4])
         rig.emulator.short_pages(self.page_size)
-        trouble = random.choice(["none", "none", "outage", "failure", "change", "skip", "repeat"])
+        trouble = random.choice(["none", "none", "outage", "failure", "change", "skip", "repeat", "one id"])
         failure = random.choice([REFUSAL, random.choice(STRAYS)])
         # Pollers run side by side, so the trouble is tied to one of them.
         path, countdown = random.choice(["/jobs/j", "/jobs/j", "/pools"]), random.randint(2, 4)
@@ -170,12 +171,27 @@ class Simulation:
         self.late.update(random.sample("abcdefgh", self.shows_late))
         if trouble == "skip" and self.skips_ids:
             self.skip_an_id()
+        if trouble == "one id":
+            self.spoil(random.choice("abck"))
         await rig.tick()
         proxy.mend()
         if trouble == "outage":
             self.run.outages.append(rig.time)
-        elif trouble in ("none", "repeat") and not (self.run.is_misled or self.skips_ids):
+        elif trouble in ("none", "repeat", "one id") and not (self.run.is_misled or self.skips_ids):
             self.run.exact_polls.append(rig.time)
+
+    def spoil(self, key):
+        """Its own read is refused, and in a list it cannot be decoded."""
+        proxy, edit_the_rest = self.rig.proxy, self.rig.proxy.edit
+
+        def edit(seen, body):
+            edit_the_rest(seen, body)
+            for each in body.get("value", ()):
+                if each.get("id", "").lower() == key:
+                    each["creationTime"] = "soon"
+
+        proxy.before = lambda seen: CONFLICT(seen) if seen.path.lower().endswith(f"/{key}") else None
+        proxy.edit = edit
 
     def skip_an_id(self):
         """Never in a poller's first listing, which has nothing to miss it by."""

@@ -5,8 +5,10 @@ import heapq
 import itertools
 import time
 from contextlib import asynccontextmanager
+from unittest.mock import patch
 
 from batchgate_server.clock import Clock
+from batchgate_server.watch import poller
 
 
 class _Timer:
@@ -51,7 +53,10 @@ class ManualClock(Clock):
 
     @asynccontextmanager
     async def skipping_waits(self, longest=60):
-        """While the block runs, any wait of up to `longest` seconds is over at once."""
+        """While the block runs, any wait of up to `longest` seconds is over at once.
+
+        Minutes then pass during any request, so no poll counts as late.
+        """
 
         async def skip():
             while True:
@@ -61,7 +66,8 @@ class ManualClock(Clock):
 
         task = asyncio.create_task(skip())
         try:
-            yield
+            with patch.object(poller, "LATE_SECONDS", float("inf")):
+                yield
         finally:
             task.cancel()
             await asyncio.gather(task, return_exceptions=True)

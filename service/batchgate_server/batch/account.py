@@ -10,7 +10,6 @@ import aiohttp
 
 from batchgate_server.backoff import Backoff
 from batchgate_server.batch.budget import Budget
-from batchgate_server.batch.decoding import next_skiptoken
 from batchgate_server.batch.errors import (
     BadReplyError,
     BatchError,
@@ -19,7 +18,7 @@ from batchgate_server.batch.errors import (
     RefusedError,
     ThrottledError,
 )
-from batchgate_server.batch.http import Page, Reply, Request
+from batchgate_server.batch.http import Reply, Request
 from batchgate_server.batch.node_reads import NodeReads
 from batchgate_server.batch.shape import check_shape
 from batchgate_server.batch.transport import Attempt, Transport, head_of
@@ -35,7 +34,6 @@ Open = Callable[[Request, float], Awaitable[aiohttp.ClientResponse]]
 
 ATTEMPTS = 4  # For failures. A throttled request is tried for as long as its deadline allows.
 _POLL_PATIENCE = 60.0
-_MAX_PAGES = 100_000
 _LARGE_PAGE = 4 * 2**20
 _NO_NODE = nullcontext()
 
@@ -57,7 +55,7 @@ class Account:
         self._budget = budget
         self._reply_memory = limits.reply_memory
         self._node_reads = NodeReads(limits.node_reads, clock)
-        self._clock = clock
+        self.clock = clock
         self._metrics = metrics
 
     def use(self) -> Use:
@@ -72,27 +70,13 @@ class Account:
 
     async def poll(self, request: Request) -> Reply:
         """As `send`, for the gateway's own reads, which yield to calls."""
-        return await self._fetch(request, self._clock.monotonic() + _POLL_PATIENCE, is_poll=True)
+        return await self._fetch(request, self.clock.monotonic() + _POLL_PATIENCE, is_poll=True)
 
     @asynccontextmanager
     async def downloading(self, node: str, deadline: float) -> AsyncIterator[Open]:
         """Holds one of `max_node_reads` while the block runs, in which to open one file at a time."""
         async with self._node_reads.place(node, deadline):
             yield lambda request, deadline: self._persist(request, _unread, deadline, is_poll=False)
-
-    async def poll_pages(self, request: Request) -> AsyncIterator[tuple[Page, Reply]]:
-        skiptoken, seen = "", set()
-        while True:
-            reply = await self.poll(request.at(skiptoken))
-            page = reply.page()
-            yield page, reply
-            if not (skiptoken := next_skiptoken(page)):
-                return
-            if skiptoken in seen:
-                raise BadReplyError("links back to an earlier page", request_id=reply.request_id)
-            seen.add(skiptoken)
-            if len(seen) == _MAX_PAGES:
-                raise BadReplyError(f"goes on for over {_MAX_PAGES} pages", request_id=reply.request_id)
 
     async def close(self) -> None:
         await self._transport.close()
@@ -125,7 +109,7 @@ class Account:
 
     async def _persist(self, request: Request, read: _Read[T], deadline: float, *, is_poll: bool) -> T:
         party = current_party.get()
-        backoff, may_sign_in = Backoff(self._clock, ATTEMPTS, deadline), True
+        backoff, may_sign_in = Backoff(self.clock, ATTEMPTS, deadline), True
         refusals: list[RefusedError] = []  # Raised by `pop`: in a cycle, an error would pin the body.
         while True:
             try:
@@ -151,7 +135,7 @@ class Account:
                     raise
 
     async def _attempt(self, request: Request, read: _Read[T], deadline: float, attempt: Attempt) -> T:
-        sent_at, started, status = self._clock.monotonic(), time.perf_counter(), "none"
+        sent_at, started, status = self.clock.monotonic(), time.perf_counter(), "none"
         try:
             if sent_at >= deadline:  # On a warm connection it would leave before the timeout could stop it.
                 raise TimeoutError

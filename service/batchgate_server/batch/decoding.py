@@ -5,7 +5,7 @@ from google.protobuf.message import Message
 from yarl import URL
 
 from batchgate_codec import Decoder, MalformedJsonError
-from batchgate_server.batch.errors import BadReplyError
+from batchgate_server.batch.errors import BadReplyError, UndecodableError
 from batchgate_server.batch.http import Page
 
 
@@ -14,7 +14,7 @@ def decode(decoder: Decoder, json: bytes | msgspec.Raw, into: Message, index: in
     try:
         decoder.decode(json, into)
     except MalformedJsonError as error:
-        raise BadReplyError.of(error if index is None else error.under(f"value[{index}]")) from None
+        raise UndecodableError.of(error if index is None else error.under(f"value[{index}]")) from None
 
 
 def next_skiptoken(page: Page) -> str:

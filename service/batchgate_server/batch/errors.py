@@ -39,6 +39,10 @@ class BadReplyError(BatchError):
         return cls(f"cannot be read: {error}" if error.path else error.problem)
 
 
+class UndecodableError(BadReplyError):
+    """The reply has its operation's shape, but a value in it is not of its field's type."""
+
+
 class NoTokenError(BatchError):
     """Entra ID gave the gateway no token, so nothing was sent."""
 

@@ -3,35 +3,54 @@
 import asyncio
 from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from math import inf
 from typing import TypeVar
 
+import msgspec
 from google.protobuf.message import Message
 
 from batchgate_codec import Decoder
 from batchgate_server.background import all_of, in_turns
 from batchgate_server.batch.account import Account
-from batchgate_server.batch.decoding import decode
-from batchgate_server.batch.errors import RefusedError
+from batchgate_server.batch.decoding import decode, next_skiptoken
+from batchgate_server.batch.errors import BadReplyError, BatchError, RefusedError, UndecodableError
+from batchgate_server.batch.http import Page, Reply, Request
+from batchgate_server.batch.queries import Queries
 from batchgate_server.batch.routes import request_for
 
 M = TypeVar("M", bound=Message)
 T = TypeVar("T")
 R = TypeVar("R")
 
+Skip = Callable[[str, BatchError], None]
+"""Takes the key of a listed item that cannot be decoded, and why."""
+
+MOST_TASKS = 2_000_000  # A list with so many more tasks than were expected is taken to have no end.
 _SIDE_BY_SIDE = 8
+_MAX_PAGES = 100_000
+_MOST_SKIPPED = 100  # With more, the fault is the list's.
+
+
+class _Named(msgspec.Struct, rename="camel"):
+    id: str = ""
+    pool_id: str = ""  # Node counts have no id.
 
 
 class Reader:
-    """Reads an account at a poll's priority. Its arguments are pass-through RPCs' requests."""
+    """Reads an account at a poll's priority. Its arguments are pass-through RPCs' requests.
+
+    If Batch refuses a filter or a read mask, it does without. So a read can give more than was asked for.
+    """
 
     def __init__(self, account: Account, decoder: Decoder) -> None:
         self._account = account
         self._decoder = decoder
+        self.queries = Queries(account.clock)
         self.batch_time: float | None = None  # Batch's clock at the last reply.
+        self.replied_at = -inf  # Our monotonic clock at the last reply or refusal.
 
     async def get(self, request: Message, model: type[M]) -> M:
-        reply = await self._account.poll(request_for(request))
-        self.batch_time = reply.date
+        _, reply = await self.queries.send(request_for(request), self._send)
         decode(self._decoder, reply.body, result := model())
         return result
 
@@ -43,12 +62,55 @@ class Reader:
                 return None
             raise
 
-    async def each(self, request: Message, model: type[M]) -> AsyncIterator[M]:
-        async for page, reply in self._account.poll_pages(request_for(request)):
-            self.batch_time = reply.date
+    async def each(
+        self, request: Message, model: type[M], *, most: float = inf, skip: Skip | None = None
+    ) -> AsyncIterator[M]:
+        """A list of over `most` items fails. So does one with an undecodable item, unless given `skip`."""
+        listed = skipped = 0
+        async for page in self._pages(request_for(request)):
+            if (listed := listed + len(page.value)) > most:
+                raise BadReplyError(f"goes on for over {most} items")
             async for item in in_turns(page.value):
-                decode(self._decoder, item, result := model())
-                yield result
+                try:
+                    decode(self._decoder, item, result := model())
+                except UndecodableError as error:
+                    if not (skip and skipped < _MOST_SKIPPED and (key := _key_of(item))):
+                        raise
+                    skipped += 1
+                    skip(key, error.with_traceback(None))
+                else:
+                    yield result
+
+    async def _pages(self, request: Request) -> AsyncIterator[Page]:
+        request, reply = await self.queries.send(request, self._send)
+        seen = set()
+        while True:
+            yield (page := reply.page())
+            if not (skiptoken := next_skiptoken(page)):
+                return
+            if skiptoken in seen:
+                raise BadReplyError("links back to an earlier page", request_id=reply.request_id)
+            seen.add(skiptoken)
+            if len(seen) == _MAX_PAGES:
+                raise BadReplyError(f"goes on for over {_MAX_PAGES} pages", request_id=reply.request_id)
+            reply = await self._send(request.at(skiptoken))
+
+    async def _send(self, request: Request) -> Reply:
+        try:
+            reply = await self._account.poll(request)
+        except RefusedError:
+            self.replied_at = self._account.clock.monotonic()
+            raise
+        self.batch_time, self.replied_at = reply.date, self._account.clock.monotonic()
+        return reply
+
+
+def _key_of(item: msgspec.Raw) -> str:
+    try:
+        named = msgspec.json.decode(item, type=_Named)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+        return ""
+    return (named.id or named.pool_id).lower()
 
 
 async def side_by_side(read: Callable[[T], Awaitable[R]], items: Iterable[T]) -> list[R]:

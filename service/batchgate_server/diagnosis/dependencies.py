@@ -12,7 +12,7 @@ from batchgate.v1 import task_pb2
 from batchgate.v1.task_pb2 import CloudTask, ExitConditions
 from batchgate.v1.task_service_pb2 import GetTaskRequest, ListTasksRequest
 from batchgate_server.background import SingleFlight, in_turns
-from batchgate_server.batch.reader import Reader, side_by_side
+from batchgate_server.batch.reader import MOST_TASKS, Reader, side_by_side
 from batchgate_server.diagnosis.graph import Graph, Numbers
 from batchgate_server.diagnosis.stages import Stage, TaskState, TaskStates, never_started
 
@@ -90,7 +90,7 @@ class QueueReader:
         since = Instant.from_timestamp(min(unread.values()) // 10**6).format_iso()
         queued = f"state eq 'active' and creationTime ge DateTime'{since}'"
         request = ListTasksRequest(job_id=self._job_id, filter=queued, read_mask=_NEEDS)
-        async for task in self._reader.each(request, CloudTask):
+        async for task in self._reader.each(request, CloudTask, most=len(unread) + MOST_TASKS):
             self._keep(task, unread)
         return unread
 

@@ -58,7 +58,8 @@ class ExportedWatch(Generic[CursorT]):
 
     async def _read(self, cursor: CursorT, take: Callable[[CursorT], Awaitable[None]] | None) -> None:
         while True:
-            if await cursor.next_poll():
+            # The first poll must be whole: what it lacked would later pass for new work.
+            if await cursor.next_poll(or_part=self.read_at is not None):
                 self._cursor, self._limit, read_at = cursor, None, cursor.read_at
                 if take:
                     await take(cursor)

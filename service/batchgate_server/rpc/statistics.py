@@ -53,7 +53,7 @@ def poll_interval(request: Any) -> float | None:
 
 def keys_of(field: str, ids: Sequence[str]) -> tuple[str, ...]:
     for index, each in enumerate(ids):
-        path_segment(f"{field}[{index}]", each)
+        path_segment(f"{field}[{index}]", each.lower())  # It is what polls send, and it can be longer.
     return tuple(dict.fromkeys(each.lower() for each in ids))
 
 

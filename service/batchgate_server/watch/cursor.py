@@ -1,15 +1,16 @@
 """The one way to follow a poller, for streams, workflows and the exporter."""
 
 import asyncio
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any, Generic, Self
 
 from batchgate.v1.job_pb2 import CloudJob
 from batchgate.v1.sample_pb2 import TaskSample
 from batchgate_server.batch.errors import BatchError
 from batchgate_server.watch.entries import Kind, S
+from batchgate_server.watch.failure import Failure
 from batchgate_server.watch.ledger import Changes, Position
-from batchgate_server.watch.poller import Failure, Poller
+from batchgate_server.watch.poller import Poller
 from batchgate_server.watch.sources.tasks import TaskSource
 
 
@@ -37,15 +38,18 @@ class Cursor(Generic[S]):
 
     # Waiting
 
-    async def next_poll(self) -> bool:
-        """Waits for a poll to end, unless a good one has since the last call. False if it failed."""
+    async def next_poll(self, *, or_part: bool = False) -> bool:
+        """Waits for a poll to end, unless a good one has since the last call. False if it failed or is late.
+
+        It is also False if one of this cursor's ids is `unread`, unless part of a poll will do.
+        """
         self.check()
         if self._ledger.version <= self._taken:
             await self.wait(any_poll=True)
             self.check()
         is_new = self._ledger.version > self._taken
         self._taken = max(self._taken, self._ledger.version)
-        return is_new
+        return is_new and (or_part or not self.unread)
 
     def wait(self, *, any_poll: bool) -> asyncio.Future[None]:
         """Done on `wake`, or after a poll that changed something or failed; or after any poll."""
@@ -81,18 +85,47 @@ class Cursor(Generic[S]):
 
     @property
     def failure(self) -> Failure | None:
-        return self._poller.failure or self._own_failure
+        return self._poller.failure or self.unread or self._own_failure
+
+    @property
+    def unread(self) -> Failure | None:
+        """Why the last good poll cannot vouch for one of this cursor's ids.
+
+        A sample that only lacks some figures is still true. That concerns just those who named its id.
+        """
+        stale, incomplete = self._poller.stale, self._poller.incomplete
+        if not ((stale or incomplete) and self.has_data):
+            return None
+        failures = (
+            (stale.get(key) or incomplete.get(key) for key in self.keys) if self.keys else stale.values()
+        )
+        return next(filter(None, failures), None)
+
+    @property
+    def stale(self) -> Mapping[str, Failure]:
+        """Of the whole collection, by key."""
+        return self._poller.stale
+
+    @property
+    def advanced_at(self) -> float:
+        """When the poll that is under way last got further; or now, if there is none."""
+        return self._poller.advanced_at
 
     def note_own_reads(self, error: BatchError | None) -> None:
         """A consumer that reads more after a poll says how that went. It then shows as `failure`."""
-        since = self._own_failure.since if self._own_failure else self._poller.clock.now()
-        self._own_failure = Failure(error, since) if error else None
+        self._own_failure = (
+            Failure.after(self._own_failure, error, self._poller.clock.now()) if error else None
+        )
 
     # Reading samples
 
     @property
     def kind(self) -> Kind[S]:
         return self._ledger.kind
+
+    def knows(self, key: str) -> bool:
+        """Whether `get` is sure to be of the last good poll, and None only for an id that is absent."""
+        return self.has_data and key not in self.stale
 
     def get(self, key: str) -> S | None:
         entry = self._ledger.entries.get(key)
@@ -145,6 +178,6 @@ class TaskCursor(Cursor[TaskSample]):
         """A filter for every change that the last good poll may have missed."""
         return self._source.maybe_missed
 
-    def confirm(self) -> None:
-        """Makes the next poll check that the tasks which are held still exist. Counts show that late."""
-        self._source.confirm(self.keys)
+    def confirm(self, keys: Collection[str]) -> None:
+        """Makes the next poll check that these held tasks, or all, still exist. Counts show that late."""
+        self._source.confirm(keys)

@@ -1,8 +1,8 @@
-"""The pollers that are running: one for each account and collection."""
+"""The pollers that are running: one for each account and collection, and more for named ids."""
 
 import asyncio
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Set
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
@@ -13,7 +13,7 @@ from batchgate_server.metrics import Metrics
 from batchgate_server.settings import Settings
 from batchgate_server.supervisor import Supervisor
 from batchgate_server.watch.cursor import Cursor
-from batchgate_server.watch.poller import CollectionId, Interest, Poller, Source, SourceT
+from batchgate_server.watch.poller import CollectionId, Interest, Poller, Source, SourceT, discount
 
 CursorT = TypeVar("CursorT", bound=Cursor[Any])
 
@@ -32,6 +32,7 @@ class Hub:
         self._expiries: dict[CollectionId, Timer] = {}  # Of the idle pollers, oldest first.
         self._task_counts: dict[CollectionId, int] = {}
         self._watching: Counter[Party] = Counter()  # How many collections each party watches.
+        self._watchers: dict[CollectionId, Counter[Party]] = {}  # Of each collection, over all its pollers.
         self._refused_until: dict[CollectionId, float] = {}  # Of the pollers whose whole job had no room.
         self._refused_counts: dict[CollectionId, int] = {}  # How many tasks those jobs had.
         self._running: set[asyncio.Task[None]] = set()
@@ -53,24 +54,20 @@ class Hub:
         interest = Interest(
             max(interval, self.settings.min_poll_interval), keys, party := current_party.get()
         )
-        if name not in self._pollers or name in self._expiries:
+        if name.whole not in self._watchers:
             self._check_room(party)
         poller = self._pollers.get(name) or self._start(name, source())
         self._spare_watchers(poller, keys)
         if expiry := self._expiries.pop(name, None):
             expiry.cancel()
-        if party not in poller.parties:
-            self._watching[party] += 1
+        self._add_watcher(name.whole, party)
         poller.join(interest)
         try:
             with new_cursor(poller, keys) as cursor:
                 yield cursor
         finally:
             poller.leave(interest)
-            if party not in poller.parties:
-                self._watching[party] -= 1
-                if not self._watching[party]:
-                    del self._watching[party]
+            self._remove_watcher(name.whole, party)
             if poller.is_idle and not poller.stopped:
                 # One that has nothing to keep still spaces the polls of a caller that asks in a loop.
                 linger = self.settings.min_poll_interval if poller.has_ended else LINGER
@@ -78,8 +75,14 @@ class Hub:
                     self.clock.monotonic() + linger, lambda: self._stop(name)
                 )
 
+    def wanted(self, name: CollectionId) -> Set[str]:
+        """The keys that the poller's watchers name."""
+        return self._pollers[name].wanted if name in self._pollers else set()
+
     def hold_tasks(self, name: CollectionId, count: int, *, is_new: bool) -> None:
-        """Notes how many tasks a poller holds. Only one that is about to list its job can be refused."""
+        """Notes how many tasks a poller holds. Only a count that `is_new` can be refused."""
+        if name not in self._pollers:  # It has been stopped in mid-poll.
+            return
         limit = self.settings.max_watched_tasks
         self._task_counts.pop(name, None)
         if is_new and sum(self._task_counts.values()) + count > limit // 2:  # Up to there, all have room.
@@ -93,15 +96,16 @@ class Hub:
                 if sum(self._task_counts.values()) + count <= limit:
                     break
                 self._stop(idle)
-        self._task_counts[name] = count
-        self._refused_until.pop(name, None)
+        if count:
+            self._task_counts[name] = count
+            self._refused_until.pop(name, None)
 
     def tasks_held(self, name: CollectionId) -> int:
         return self._task_counts.get(name, 0)
 
     def uses(self) -> list[Use]:
         """Idle pollers do not count: they give way."""
-        limit, used = self.settings.max_watched_collections, len(self._pollers) - len(self._expiries)
+        limit, used = self.settings.max_watched_collections, len(self._watchers)
         return [Use("max_watched_collections", limit, used, self._watching, {}), self._task_use()]
 
     async def close(self) -> None:
@@ -110,6 +114,18 @@ class Hub:
         for name in list(self._pollers):
             self._stop(name)
         await asyncio.gather(*self._running, return_exceptions=True)
+
+    def _add_watcher(self, collection: CollectionId, party: Party) -> None:
+        watchers = self._watchers.setdefault(collection, Counter())
+        self._watching[party] += party not in watchers
+        watchers[party] += 1
+
+    def _remove_watcher(self, collection: CollectionId, party: Party) -> None:
+        discount(watchers := self._watchers[collection], [party])
+        if party not in watchers:
+            discount(self._watching, [party])
+        if not watchers:
+            del self._watchers[collection]
 
     def _task_use(self) -> Use:
         used, held = 0, Counter[Party]()
@@ -123,7 +139,7 @@ class Hub:
     def _check_room(self, party: Party) -> None:
         """For one more collection to be polled. Joining one that is polled anyway is never refused."""
         limit = self.settings.max_watched_collections
-        free = limit - len(self._pollers) + len(self._expiries)
+        free = limit - len(self._watchers)
         if not is_within_share(self._watching[party], 1, free):
             raise LimitError("max_watched_collections", limit, is_share=free > 0)
 
@@ -136,7 +152,7 @@ class Hub:
             raise LimitError("max_watched_tasks", self.settings.max_watched_tasks, size=count)
 
     def _start(self, name: CollectionId, source: Source) -> Poller[Any]:
-        if len(self._pollers) >= self.settings.max_watched_collections:
+        if self._expiries and len(self._pollers) >= self.settings.max_watched_collections:
             self._stop(next(iter(self._expiries)))
         poller = self._pollers[name] = Poller(
             name, source, self.clock, self._metrics, self._supervisor, self._watching

@@ -7,6 +7,7 @@ from itertools import islice
 from typing import Generic, NamedTuple
 
 from batchgate_server.background import in_turns
+from batchgate_server.batch.errors import BatchError
 from batchgate_server.watch.entries import Entries, Excerpt, Kind, S
 
 _SPARE_TOMBSTONES = 1000
@@ -21,6 +22,11 @@ class Delta:
     afresh: bool = False  # What is held no longer counts: `updated` is the whole collection.
     respelt: bool = False  # An id came back in another case.
     age: float = 0  # Seconds by which its oldest part was read before the poll began.
+    pause: float = 0  # The next poll begins no sooner than this many seconds later.
+    # The ids whose reads failed. What is held of a stale one, or its absence, may be out of date. The sample
+    # of an incomplete one is true, with some figures unset.
+    stale: dict[str, BatchError] = field(default_factory=dict)
+    incomplete: dict[str, BatchError] = field(default_factory=dict)
 
 
 class Position(NamedTuple):

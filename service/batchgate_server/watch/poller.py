@@ -8,7 +8,6 @@ from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
 import structlog
 
-from batchgate.v1.sample_pb2 import PollFailure
 from batchgate_server.batch.errors import BatchError, RefusedError
 from batchgate_server.clock import Clock, Timer, new_alarm, ring
 from batchgate_server.errors import BUG_MESSAGE, LimitError, ShuttingDownError
@@ -16,6 +15,7 @@ from batchgate_server.fairness import Party, current_party
 from batchgate_server.metrics import Metrics
 from batchgate_server.supervisor import Supervisor
 from batchgate_server.watch.entries import Kind
+from batchgate_server.watch.failure import LATE_SECONDS, Failure, LateError
 from batchgate_server.watch.ledger import Delta, Ledger
 from batchgate_server.watch.notifier import Notifier
 
@@ -34,6 +34,10 @@ class Source(Protocol):
     kind: Kind[Any]
     gone_code: str | None  # Batch's code for the absence of the collection's job or pool.
 
+    @property
+    def advanced_at(self) -> float:
+        """When a poll last got further, by the monotonic clock."""
+
     async def poll(self, held: Ledger[Any], wanted: Set[str] | None) -> Delta:
         """All that differs from what is held, or an exception: nothing of a failed poll is kept.
 
@@ -48,6 +52,11 @@ class CollectionId(NamedTuple):
     account: str  # Its alias.
     kind: str  # "pools", "load", "jobs", "nodes" or "tasks".
     parent: str = ""  # The path of its pool or job.
+    part: tuple[str, ...] = ()  # Tells apart the pollers that read some of the collection by name.
+
+    @property
+    def whole(self) -> "CollectionId":
+        return self._replace(part=())
 
     def __str__(self) -> str:
         return "/".join(filter(None, (self.account, self.parent, self.kind)))
@@ -58,17 +67,6 @@ class Interest:
     interval: float  # Seconds from the end of one poll to the start of the next.
     keys: Collection[str]  # None at all means the whole collection.
     party: Party
-
-
-@dataclass(frozen=True, slots=True)
-class Failure:
-    error: BatchError
-    since: float  # When the first of this run of failed polls began.
-
-    def report(self) -> PollFailure:
-        report = PollFailure(reason=self.error.reason[:200], message=str(self.error)[:1000])
-        report.since.FromMicroseconds(round(self.since * 1e6))
-        return report
 
 
 @dataclass(frozen=True, slots=True)
@@ -106,6 +104,12 @@ class Poller(Generic[SourceT]):
         self.read_at = 0.0  # The same by the monotonic clock, for ages.
         self._latest_time = 0.0
         self.failure: Failure | None = None
+        self.stale: dict[str, Failure] = {}  # These two are by key, as in the last good poll's delta.
+        self.incomplete: dict[str, Failure] = {}
+        self._began_at = 0.0  # Of the latest poll.
+        self._pause = 0.0
+        self._lateness: Timer | None = None
+        self._telling: asyncio.Task[None] | None = None
         self.stopped = False
         # The last small update that a subscription made, by what it depends on. The next is likely the same.
         self.last_update: tuple[object, list[bytes]] = None, []
@@ -132,6 +136,15 @@ class Poller(Generic[SourceT]):
         """Seconds since the last good poll began, or since it left its idle state if that is later."""
         return 0 if self.is_idle else self.clock.monotonic() - max(self.read_at, self._busy_since)
 
+    @property
+    def advanced_at(self) -> float:
+        """When the poll that is under way last got further; or now, if there is none."""
+        return max(self._began_at, self.source.advanced_at) if self._polling else self.clock.monotonic()
+
+    @property
+    def wanted(self) -> Set[str]:
+        return self._wanted.keys()
+
     def join(self, interest: Interest) -> None:
         if self.is_idle:
             self._busy_since = self.clock.monotonic()
@@ -143,9 +156,9 @@ class Poller(Generic[SourceT]):
             ring(self._rescheduled)
 
     def leave(self, interest: Interest) -> None:
-        _discount(self.parties, [interest.party])
-        _discount(self._intervals, [interest.interval])
-        _discount(self._wanted, interest.keys or [_ALL])
+        discount(self.parties, [interest.party])
+        discount(self._intervals, [interest.interval])
+        discount(self._wanted, interest.keys or [_ALL])
         if self.is_idle and self._polling:
             give_up_at = self.clock.monotonic() + UNWATCHED_SECONDS
             self._give_up = self.clock.call_at(give_up_at, self._cancel_poll)
@@ -171,7 +184,7 @@ class Poller(Generic[SourceT]):
             self._rescheduled = new_alarm()
             if not self._intervals:
                 await self._rescheduled
-            elif (due := ended + min(self._intervals)) > self.clock.monotonic():
+            elif (due := ended + max(min(self._intervals), self._pause)) > self.clock.monotonic():
                 await self.clock.wait(self._rescheduled, due)
             else:
                 has_news = await self._poll_while_watched()
@@ -181,19 +194,32 @@ class Poller(Generic[SourceT]):
 
     async def _poll_while_watched(self) -> bool | None:
         """None if the last watcher left before the poll was over."""
-        began = self.clock.monotonic()
+        self._began_at = self.clock.monotonic()
         # It polls in the turns of the watcher who asks least, so that a greedy one cannot slow the others.
         current_party.set(min(self.parties, key=self._watching.__getitem__))
         try:
             async with asyncio.timeout(None) as self._polling:
+                self._watch_for_lateness()
                 has_news = await self._poll()
         except TimeoutError:
+            if self.failure and self.failure.is_late:
+                self.failure = None
             return None
         finally:
             self._polling = None
             self._carry_on()
-        self._seconds.observe(self.clock.monotonic() - began)
+            if self._lateness:
+                self._lateness.cancel()
+        self._seconds.observe(self.clock.monotonic() - self._began_at)
         return has_news
+
+    def _watch_for_lateness(self) -> None:
+        """An earlier failure stands: it says more."""
+        if (due := self.advanced_at + LATE_SECONDS) > self.clock.monotonic():
+            self._lateness = self.clock.call_at(due, self._watch_for_lateness)
+        elif not self.failure:
+            self._fail(LateError())
+            self._telling = asyncio.create_task(self.notifier.notify(has_news=True))
 
     def _cancel_poll(self) -> None:
         assert self._polling
@@ -209,7 +235,6 @@ class Poller(Generic[SourceT]):
         """Returns whether there is news for subscribers that are up to date."""
         self.polls_begun += 1
         began = self._latest_time = max(self.clock.now(), self._latest_time)  # Clocks get set back.
-        began_at, earlier = self.clock.monotonic(), self.failure
         try:
             delta = await self.source.poll(self.ledger, None if _ALL in self._wanted else set(self._wanted))
             self.ledger.apply(self.polls_begun, delta)
@@ -218,23 +243,41 @@ class Poller(Generic[SourceT]):
                 isinstance(cause, RefusedError) and cause.code == self.source.gone_code
             ):
                 self._ending, self.failure = _Ending(cause, self.polls_begun), None
-                return True
-            error = self._explain(cause)
-            self._failures.inc()
-            self.failure = Failure(error, earlier.since if earlier else began)
-            if not (earlier and earlier.error.reason == error.reason):
-                log.warning(
-                    "polls are failing",
-                    watch=str(self.name),
-                    reason=error.reason,
-                    request_id=error.request_id,
-                )
+            else:
+                self._failures.inc()
+                self._fail(self._explain(cause))
             return True
-        self.read_time, self.read_at = max(self.read_time, began - delta.age), began_at - delta.age
-        self.failure = None
+        self.read_time, self.read_at = max(self.read_time, began - delta.age), self._began_at - delta.age
+        self._pause = delta.pause
+        self.stale = self._failures_by_key(delta.stale, self.stale)
+        self.incomplete = self._failures_by_key(delta.incomplete, self.incomplete)
+        earlier, self.failure = self.failure, None
         if earlier:
             log.info("polls work again", watch=str(self.name))
-        return earlier is not None or self.ledger.changed_at == self.ledger.version
+        return bool(earlier or self.stale or self.incomplete) or self.ledger.changed_at == self.ledger.version
+
+    def _fail(self, error: BatchError) -> None:
+        self.failure = Failure.after(self.failure, error, self._latest_time)
+        if self.failure.times == 1:
+            log.warning(
+                "polls are failing", watch=str(self.name), reason=error.reason, request_id=error.request_id
+            )
+
+    def _failures_by_key(
+        self, errors: Mapping[str, BatchError], earlier: Mapping[str, Failure]
+    ) -> dict[str, Failure]:
+        began = self.failure.since if self.failure else self._latest_time
+        failures = {key: Failure.after(earlier.get(key), error, began, key) for key, error in errors.items()}
+        if new := [each for each in failures.values() if each.times == 1]:
+            log.warning(
+                "some ids cannot be read",
+                watch=str(self.name),
+                count=len(new),
+                first=new[0].key[:200],
+                reason=new[0].error.reason,
+                request_id=new[0].error.request_id,
+            )
+        return failures
 
     def _explain(self, cause: Exception) -> BatchError:
         if isinstance(cause, BatchError):
@@ -243,7 +286,7 @@ class Poller(Generic[SourceT]):
         return BatchError("BUG", BUG_MESSAGE, maybe_applied=False)
 
 
-def _discount(counter: Counter[T], keys: Iterable[T]) -> None:
+def discount(counter: Counter[T], keys: Iterable[T]) -> None:
     for key in keys:
         counter[key] -= 1
         if not counter[key]:

@@ -10,9 +10,9 @@ from batchgate_server import tokens
 from batchgate_server.clock import Clock
 from batchgate_server.watch.cursor import Cursor
 from batchgate_server.watch.entries import FRAME_BYTES, Kind, frames
+from batchgate_server.watch.failure import Failure
 from batchgate_server.watch.heartbeat import HEARTBEAT_SECONDS, Heartbeat
 from batchgate_server.watch.ledger import Position
-from batchgate_server.watch.poller import Failure
 
 _SHARED_CHANGES = 64  # A stalled reader would pin the whole of a larger update.
 
@@ -66,6 +66,8 @@ class Subscription:
             return self._status(must_speak=must_speak)
         if not cursor.remembers(self._sent):
             return self._resync()
+        if cursor.unread:
+            return self._update_the_rest(position, must_speak=must_speak)
         # The last good poll goes before a failure: after it, its checkpoint would pass for a recovery.
         messages = self._update(
             position, even_if_empty=must_speak or not self._is_current or bool(cursor.failure)
@@ -92,13 +94,22 @@ class Subscription:
             else messages
         )
 
+    def _update_the_rest(self, position: Position, *, must_speak: bool) -> Iterable[bytes]:
+        """With no checkpoint, which would vouch for the id that was not read."""
+        changes = self._cursor.entries_since(self._sent)
+        self._sent, self._is_current = position.poll, False
+        if not changes:
+            return self._status(must_speak=must_speak)
+        self._told = None
+        return (frame + _plain(self._kind) for frame, _ in frames(changes, self._may_write))
+
     def _resync(self) -> Iterator[bytes]:
         kind, position, read_time = self._kind, self._cursor.position, self._cursor.read_time
         self._sent, self._is_current, self._told = position.poll, False, None
         head = _resync_mark(kind)
         for frame, is_last in frames(self._cursor.entries(), self._may_write):
             # A walk that a poll overtook is a mixture; the changes that follow it bring the checkpoint.
-            self._is_current = is_last and self._cursor.position == position
+            self._is_current = is_last and self._cursor.position == position and not self._cursor.unread
             tail = _checkpoint(kind, position, self._digest, read_time) if self._is_current else _plain(kind)
             yield head + frame + tail
             head = b""
@@ -106,12 +117,7 @@ class Subscription:
     def _status(self, *, must_speak: bool) -> Iterator[bytes]:
         failure = self._cursor.failure
         if failure:
-            told = self._told
-            if (
-                must_speak
-                or not told
-                or (told.since, told.error.reason) != (failure.since, failure.error.reason)
-            ):
+            if must_speak or not self._told or _gist(self._told) != _gist(failure):
                 self._is_current, self._told = False, failure
                 yield _failure(self._kind, failure) + _plain(self._kind)
         elif must_speak:
@@ -135,6 +141,10 @@ def _checkpoint(kind: Kind[Any], position: Position, ids: bytes, read_time: floa
     )
     response.checkpoint.read_time.FromMicroseconds(round(read_time * 1e6))
     return bytes(response.SerializeToString()) + _plain(kind)
+
+
+def _gist(failure: Failure) -> object:
+    return failure.since, failure.error.reason, failure.key
 
 
 def _failure(kind: Kind[Any], failure: Failure) -> bytes:

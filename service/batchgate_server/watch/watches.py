@@ -21,13 +21,15 @@ from batchgate_server.watch.sources.pools import PoolSource
 from batchgate_server.watch.sources.tasks import TaskSource, needs_list
 
 _INPUTS_OF_LOAD = 2  # The pools and the jobs. It can do without nodes.
+_FEW_JOBS = 8  # So few get a poller of their own.
+_BY_NAME = ("",)  # The part that the watchers of various ids share. No key is empty.
 
 
 class Watches:
-    """Each method gives a cursor on a collection's one poller, which polls while the block runs.
+    """Each method gives a cursor on a collection's poller, which polls while the block runs.
 
     `interval` asks for that many seconds between polls. `keys` are the ids of interest, in lower case, or
-    none for all.
+    none for all. Named jobs, and a few named tasks, are polled apart, so that they wait for no long poll.
     """
 
     def __init__(self, hub: Hub, decoder: Decoder) -> None:
@@ -63,13 +65,14 @@ class Watches:
         def source() -> JobSource:
             return JobSource(self.reader(account), self._hub.clock, self._full_list_interval)
 
-        return self._hub.join(CollectionId(account.alias, "jobs"), source, Cursor, interval, keys)
+        part = tuple(sorted(keys)) if len(keys) <= _FEW_JOBS else _BY_NAME
+        return self._hub.join(CollectionId(account.alias, "jobs", part=part), source, Cursor, interval, keys)
 
     def nodes(
         self, account: Account, pool_id: str, interval: float | None
     ) -> AbstractContextManager[Cursor[NodeSample]]:
         def source() -> NodeSource:
-            return NodeSource(self.reader(account), pool_id)
+            return NodeSource(self.reader(account), pool_id, self._hub.clock)
 
         name = CollectionId(account.alias, "nodes", f"pools/{path_segment('pool_id', pool_id.lower())}")
         return self._hub.join(name, source, Cursor, interval, ())
@@ -79,6 +82,9 @@ class Watches:
         self, account: Account, job_id: str, interval: float | None, keys: Collection[str] = ()
     ) -> Iterator[TaskCursor]:
         name = _tasks_of(account, job_id)
+        few = name._replace(part=_BY_NAME)
+        if not (needs_list(keys) or needs_list({*self._hub.wanted(few), *keys})):
+            name = few
 
         def hold(count: int, is_new: bool) -> None:
             self._hub.hold_tasks(name, count, is_new=is_new)

@@ -1,6 +1,10 @@
 """Why a workflow ends."""
 
-from batchgate_server.batch.errors import RefusedError
+from batchgate_server.batch.errors import ProxyRefusedError, RefusedError
+from batchgate_server.watch.failure import Failure
+
+_INVALID = (400, 413, 414, 431)
+_TRIES = 3
 
 
 class WorkflowError(Exception):
@@ -33,6 +37,24 @@ class StalledError(WorkflowError):
     """A submit has given up waiting for Batch."""
 
     reason = "SUBMIT_STALLED"
+
+
+class ReadRefusedError(WorkflowError):
+    """Batch keeps calling a read invalid, and the call cannot do without it."""
+
+    reason = "READ_REFUSED"
+
+
+def give_up_if_refused(failure: Failure | None, job_id: str) -> None:
+    """An outage passes, and credentials get mended. An invalid request stays so."""
+    if not (failure and failure.times >= _TRIES and isinstance(error := failure.error, RefusedError)):
+        return
+    if error.status in _INVALID and not isinstance(error, ProxyRefusedError):
+        subject = f"task {failure.key[:100]!r}" if failure.key else "the tasks"
+        details = "".join(f" {name}: {value[:200]}." for name, value in error.details.items())
+        raise ReadRefusedError(
+            f"Batch keeps refusing to read {subject} of job {job_id}, with {error.reason}: {error}{details}"
+        )
 
 
 def is_final(error: Exception) -> bool:

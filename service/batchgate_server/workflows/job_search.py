@@ -30,7 +30,7 @@ class JobSearch:
         """
         suspects = f"state ne 'completed' or executionInfo/result eq 'failure' or {maybe_missed}"
         counts = await count_tasks(self._reader, self._job_id)
-        if counts != self._wrong_counts and _are_higher(counts, tasks):
+        if counts is None or (counts != self._wrong_counts and _are_higher(counts, tasks)):
             if not self._may_list_all(tasks):
                 return None
             suspects = ""

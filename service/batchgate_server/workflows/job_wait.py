@@ -21,7 +21,7 @@ from batchgate_server.diagnosis.stages import Stage, was_ended
 from batchgate_server.watch.cursor import Cursor, TaskCursor
 from batchgate_server.watch.sources.tasks import JOB_MASK
 from batchgate_server.watch.watches import Watches
-from batchgate_server.workflows.errors import GoneError, UncertainError, is_final
+from batchgate_server.workflows.errors import GoneError, UncertainError, give_up_if_refused, is_final
 from batchgate_server.workflows.job_search import JobSearch
 from batchgate_server.workflows.nameless import Nameless
 from batchgate_server.workflows.outcome_check import OutcomeCheck
@@ -124,7 +124,7 @@ class JobWait:
             pool_id = self._job.execution_info.pool_id
             if not self.tally.counts.total() + counts.missing:
                 yield obstacles.no_tasks()
-            elif counts.active and not counts.running and pool_id and pools.has_data:
+            elif counts.active and not counts.running and pool_id and pools.knows(pool_id.lower()):
                 yield from obstacles.of_pool(pool_id, pools.get(pool_id.lower()), self._diagnosis)
 
     def failures(self) -> Iterator[Failed]:
@@ -164,8 +164,9 @@ class JobWait:
     ) -> None:
         """Given keys, it also returns when one of them waits on other tasks: those must be followed too."""
         with self._watches.tasks(self._account, self._target.job_id, interval, keys) as cursor:
-            if not self._has_begun:  # A task that was deleted before the wait must not count.
-                cursor.confirm()
+            # A task that was deleted before the wait must not count, and the whole job's poller may hold one.
+            if not self._has_begun or (self._named and not keys):
+                cursor.confirm(self._named)
             self.cursor, self._queue = cursor, None
             self._index = index = self._indexes.of(cursor, self._reader, self._target.job_id)
             while self.outcome is None and not self._sees_too_little:
@@ -175,6 +176,7 @@ class JobWait:
                         cursor.note_own_reads(None)
                     except BatchError as error:
                         cursor.note_own_reads(error)
+                give_up_if_refused(cursor.failure, self._target.job_id)
                 on_news()
 
     @property

@@ -32,7 +32,7 @@ from batchgate_server.watch.details import make_safe
 from batchgate_server.watch.heartbeat import HEARTBEAT_SECONDS, Heartbeat
 from batchgate_server.watch.sources.diff import mask_for
 from batchgate_server.watch.watches import Watches
-from batchgate_server.workflows.errors import GoneError, NeverRunsError, is_final
+from batchgate_server.workflows.errors import GoneError, NeverRunsError, give_up_if_refused, is_final
 from batchgate_server.workflows.subjects import Grace
 
 DEFAULT_INTERVAL = 2.0
@@ -153,6 +153,7 @@ class Tail:
                     yield self._response(poll_failure=failure)
                 if is_new := await cursor.next_poll():
                     polled, job = cursor.get(key), cursor.job
+                give_up_if_refused(cursor.failure, self._request.job_id)
 
     async def _check_it_can_run(self, task: TaskSample, job: CloudJob | None) -> None:
         has_ended = job is not None and job.state == job_pb2.JOB_STATE_COMPLETED

@@ -101,6 +101,8 @@ class TaskIndex:
     async def catch_up(self, cursor: TaskCursor) -> JobPoll:
         """The last good poll, at the cost of what changed since the one before."""
         async with self._lock:
+            if cursor.unread:  # A later poll has ended while the lock was held.
+                raise cursor.unread.error.with_traceback(None)
             latest = self._latest
             if not latest or latest.position != cursor.position:
                 # These three must be read in one turn of the event loop, or they could be of different polls.

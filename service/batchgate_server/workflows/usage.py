@@ -15,7 +15,7 @@ from batchgate.v1.task_service_pb2 import GetTaskRequest, ListTasksRequest
 from batchgate.v1.workflow_pb2 import Usage
 from batchgate.v1.workflow_service_pb2 import GetUsageResponse
 from batchgate_server.batch.errors import RefusedError
-from batchgate_server.batch.reader import Reader, side_by_side
+from batchgate_server.batch.reader import MOST_TASKS, Reader, side_by_side
 from batchgate_server.watch.sources.diff import key_of, newest_of_each
 from batchgate_server.watch.sources.tasks import count_tasks
 from batchgate_server.workflows.subjects import Grace
@@ -99,12 +99,8 @@ def _was_reactivated(task: CloudTask) -> bool:
 
 async def _task_count(reader: Reader, job_id: str) -> float:
     """Infinite if Batch will not count, so that only a search can tell that a list is whole."""
-    try:
-        return (await count_tasks(reader, job_id)).total()
-    except RefusedError as error:
-        if error.status != 409 or error.code in _GONE:
-            raise
-        return math.inf
+    counts = await count_tasks(reader, job_id)
+    return math.inf if counts is None else counts.total()
 
 
 async def _each_task(reader: Reader, job_id: str) -> AsyncIterator[CloudTask]:
@@ -115,14 +111,15 @@ async def _each_task(reader: Reader, job_id: str) -> AsyncIterator[CloudTask]:
         return await reader.find(request, CloudTask, "TaskNotFound")
 
     expected, seen = await _task_count(reader, job_id), set[str]()
-    async for task in reader.each(ListTasksRequest(job_id=job_id, read_mask=_TASK), CloudTask):
+    most = MOST_TASKS + (expected if math.isfinite(expected) else 0)
+    async for task in reader.each(ListTasksRequest(job_id=job_id, read_mask=_TASK), CloudTask, most=most):
         if (key := key_of(task)) not in seen:
             seen.add(key)
             yield task
     for _ in range(_SEARCHES):
         if len(seen) >= expected:
             return
-        ids = reader.each(ListTasksRequest(job_id=job_id, read_mask=_ID_ONLY), CloudTask)
+        ids = reader.each(ListTasksRequest(job_id=job_id, read_mask=_ID_ONLY), CloudTask, most=most)
         skipped = {key async for task in ids if (key := key_of(task)) not in seen}
         seen |= skipped
         for task in filter(None, await side_by_side(find, skipped)):

@@ -326,7 +326,7 @@ class JobSample(_message.Message):
     @_builtins.property
     def task_counts(self) -> _job_pb2.TaskCounts:
         """Tasks by state. The counts can go down, when a task is reactivated or deleted. They may lag behind the
-        tasks' real states. Unset if Batch refused to count the tasks, as it may while the job is being deleted.
+        tasks' real states. Unset if Batch did not count the tasks, as it may not while the job is being deleted.
         Tasks that never started stay active after their job has ended, so `active` is a backlog only in an active
         job.
         """
@@ -589,7 +589,9 @@ Global___Checkpoint: _TypeAlias = Checkpoint  # noqa: Y015
 
 @_typing.final
 class PollFailure(_message.Message):
-    """Why the gateway cannot poll Batch at the moment. It keeps trying."""
+    """Why the gateway cannot poll Batch at the moment, or cannot read one of the ids that the caller follows. It
+    keeps trying. A poll that has had no reply for 30 seconds is reported too, as "POLL_LATE".
+    """
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -599,7 +601,7 @@ class PollFailure(_message.Message):
     reason: _builtins.str
     """The error code, such as "ServerBusy". It has the same values as `ErrorInfo.reason` in a failed call."""
     message: _builtins.str
-    """A human-readable description of the latest failure."""
+    """A human-readable description of the latest failure. If that concerns one id, it names the id."""
     @_builtins.property
     def since(self) -> _timestamp_pb2.Timestamp:
         """When the failures began: the start of the first failed poll since the last successful one."""

@@ -1,18 +1,21 @@
 """One poll's comparison of what Batch has with what is held."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass
-from itertools import compress
-from typing import Any
+from typing import Any, TypeVar
 
 from google.protobuf.field_mask_pb2 import FieldMask
 from google.protobuf.message import Message
 
-from batchgate_server.batch.errors import BadReplyError
+from batchgate_server.batch.errors import BadReplyError, BatchError
 from batchgate_server.batch.reader import Reader, side_by_side
 from batchgate_server.watch.entries import Kind
 from batchgate_server.watch.ledger import Delta, Ledger
+from batchgate_server.watch.sources.members import MemberReads
 
+T = TypeVar("T")
+
+MOST_LISTED = 100_000  # Pools, jobs or nodes. A longer list is taken to have no end.
 _ID_ONLY = FieldMask(paths=["id"])
 _CONFIRM_SINGLY = 20
 
@@ -28,7 +31,10 @@ class Lookups:
 
 
 class Diff:
-    def __init__(self, kind: Kind[Any], ledger: Ledger[Any], *, afresh: bool = False) -> None:
+    def __init__(
+        self, kind: Kind[Any], ledger: Ledger[Any], reads: MemberReads, *, afresh: bool = False
+    ) -> None:
+        self._reads = reads
         self._kind = kind
         self._ledger = ledger
         self._removed: set[str] = set()
@@ -50,8 +56,26 @@ class Diff:
         self._put(key := key_of(sample), self._kind.entry(sample))
         return key
 
+    def skip(self, key: str, error: BatchError) -> None:
+        """The member could not be read, so what is held of it stays."""
+        self.delta.stale[key] = error
+
+    async def read_member(self, key: str, read: Callable[[], Awaitable[T]]) -> T | BatchError:
+        """The member is skipped if the failure is its own. Any other is raised."""
+        if isinstance(result := await self._reads.attempt(key, read), BatchError):
+            self.skip(key, result)
+        return result
+
+    async def read_figures(self, key: str, read: Callable[[], Awaitable[T]]) -> T | None:
+        """For figures that the member's sample can do without."""
+        if isinstance(result := await self._reads.attempt(key, read), BatchError):
+            self.delta.incomplete[key] = result
+            return None
+        return result
+
     def drop(self, keys: Iterable[str]) -> None:
         for key in keys:
+            self.delta.stale.pop(key, None)
             self.delta.updated.pop(key, None)
             if key in self.held:
                 self._removed.add(key)
@@ -67,35 +91,49 @@ class Diff:
             self.delta.respelt = True
 
 
-async def absent_among(keys: Iterable[str], reader: Reader, lookups: Lookups) -> set[str]:
+async def drop_absent(diff: Diff, keys: Iterable[str], reader: Reader, lookups: Lookups) -> None:
     """For keys that a listing lacked. Paging is not atomic and can skip one, so look again."""
 
-    async def is_absent(key: str) -> bool:
-        return await reader.find(lookups.member(key, _ID_ONLY), lookups.model, lookups.absent_code) is None
+    async def drop_if_absent(key: str) -> None:
+        request = lookups.member(key, _ID_ONLY)
+        if (
+            await diff.read_member(key, lambda: reader.find(request, lookups.model, lookups.absent_code))
+            is None
+        ):
+            diff.drop([key])
 
-    absent = set(keys)
+    absent = {key for key in keys if key not in diff.delta.stale}
     if len(absent) > _CONFIRM_SINGLY:
-        async for item in reader.each(lookups.listing(_ID_ONLY), lookups.model):
+        listing = lookups.listing(_ID_ONLY)
+        async for item in reader.each(listing, lookups.model, skip=lambda key, _: absent.discard(key)):
             absent.discard(key_of(item))
     if len(absent) > _CONFIRM_SINGLY:
-        return absent
-    return set(compress(absent, await side_by_side(is_absent, absent)))
+        diff.drop(absent)
+    else:
+        await side_by_side(drop_if_absent, absent)
 
 
 async def newest_of_each(
-    reader: Reader, listing: Message, model: Any, born: str = "creation_time", *, twice: bool
+    reader: Reader,
+    listing: Message,
+    model: Any,
+    born: str = "creation_time",
+    *,
+    twice: bool,
+    diff: Diff | None = None,
 ) -> list[Any]:
     """One resource for each id. Batch repeats the id of a job whose schedule was created again.
 
-    Paging can skip one. Where there is nothing held to miss it by, list them `twice`.
+    Paging can skip one. Where there is nothing held to miss it by, list them `twice`. Given a `diff`, one
+    that cannot be decoded is left out, and is stale there.
     """
     newest: dict[str, Any] = {}
     for _ in range(2 if twice else 1):
-        async for item in reader.each(listing, model):
+        async for item in reader.each(listing, model, most=MOST_LISTED, skip=diff.skip if diff else None):
             rival = newest.get(key := key_of(item), item)
             if getattr(item, born).ToNanoseconds() >= getattr(rival, born).ToNanoseconds():
                 newest[key] = item
-    return list(newest.values())
+    return [item for key, item in newest.items() if not (diff and key in diff.delta.stale)]
 
 
 def key_of(resource: Any) -> str:

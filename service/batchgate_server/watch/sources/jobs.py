@@ -1,6 +1,7 @@
 """The source of job samples. Each job's counts cost a request, so it reads only the jobs that are wanted."""
 
 from collections.abc import Set
+from functools import partial
 
 from batchgate.v1 import job_pb2
 from batchgate.v1.job_pb2 import CloudJob
@@ -20,12 +21,13 @@ from batchgate_server.watch.ledger import Delta, Ledger
 from batchgate_server.watch.sources.diff import (
     Diff,
     Lookups,
-    absent_among,
     copy_shared,
+    drop_absent,
     key_of,
     mask_for,
     newest_of_each,
 )
+from batchgate_server.watch.sources.members import MemberReads
 
 JOBS = Kind[JobSample](WatchJobStatisticsResponse)
 
@@ -50,47 +52,59 @@ class JobSource:
         self._full_list_interval = full_list_interval
         self._recount_at = float("-inf")
         self._settled: set[str] = set()  # Jobs that were counted well after they completed.
-        self._holds_all = False  # The last poll was of all jobs, and not of a few that were wanted.
+        self._reads = MemberReads(clock)
+
+    @property
+    def advanced_at(self) -> float:
+        return self._reader.replied_at
 
     async def poll(self, held: Ledger[JobSample], wanted: Set[str] | None) -> Delta:
-        reader, diff, began = self._reader, Diff(JOBS, held), self._clock.monotonic()
+        reader, diff, began = self._reader, Diff(JOBS, held, self._reads), self._clock.monotonic()
         recount = began >= self._recount_at
         if wanted is None:
-            jobs = await newest_of_each(reader, _LOOKUPS.listing(_MASK), CloudJob, twice=not self._holds_all)
+            jobs = await newest_of_each(
+                reader, _LOOKUPS.listing(_MASK), CloudJob, twice=not held.version, diff=diff
+            )
         else:
-            jobs = [job for job in await side_by_side(self._find, wanted) if job]
+            jobs = [job for job in await side_by_side(partial(self._find, diff), wanted) if job]
         settled_before = (reader.batch_time or 0) - _SETTLED_AFTER
 
         async def sample_of(job: CloudJob) -> JobSample:
             sample = _uncounted_sample(job)
             counts = None if recount or key_of(job) not in self._settled else diff.earlier(job)
-            counts = counts or await self._count(job)
+            counts = counts or await diff.read_figures(key_of(job), partial(self._count, job))
             for name in ("task_counts", "task_slot_counts"):
                 if counts and counts.HasField(name):
                     getattr(sample, name).CopyFrom(getattr(counts, name))
-            sample.ended_early = ended_early(job) and not _all_tasks_succeeded(sample)
+            counted = diff.earlier(job) if key_of(job) in diff.delta.incomplete else None
+            if counted and counted.state == job.state:  # It was judged by the counts that are missing now.
+                sample.ended_early = counted.ended_early
+            else:
+                sample.ended_early = ended_early(job) and not _all_tasks_succeeded(sample)
             return sample
 
         samples = await side_by_side(sample_of, jobs)
         unseen = diff.held.keys() - {diff.see(sample) for sample in samples}
         if wanted is None:
-            diff.drop(await absent_among(unseen, reader, _LOOKUPS))
+            await drop_absent(diff, unseen, reader, _LOOKUPS)
         else:
-            diff.drop(unseen)
-        self._holds_all = wanted is None
+            diff.drop(unseen - diff.delta.stale.keys())
         self._settled = {
             key_of(job)
             for job, sample in zip(jobs, samples, strict=True)
             if job.state == job_pb2.JOB_STATE_COMPLETED
             and job.state_transition_time.seconds < settled_before
             and not sample.task_counts.running
+            and key_of(job) not in diff.delta.incomplete
         }
         if recount:
             self._recount_at = began + self._full_list_interval
         return diff.delta
 
-    async def _find(self, key: str) -> CloudJob | None:
-        return await self._reader.find(_LOOKUPS.member(key, _MASK), CloudJob, "JobNotFound")
+    async def _find(self, diff: Diff, key: str) -> CloudJob | None:
+        request = _LOOKUPS.member(key, _MASK)
+        job = await diff.read_member(key, lambda: self._reader.find(request, CloudJob, "JobNotFound"))
+        return job if isinstance(job, CloudJob) else None
 
     async def _count(self, job: CloudJob) -> GetJobTaskCountsResponse | None:
         request = GetJobTaskCountsRequest(job_id=job.id)

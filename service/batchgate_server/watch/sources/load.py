@@ -21,6 +21,7 @@ from batchgate_server.watch.entries import S
 from batchgate_server.watch.ledger import Delta, Ledger
 from batchgate_server.watch.poller import Poller
 from batchgate_server.watch.sources.diff import Diff
+from batchgate_server.watch.sources.members import MemberReads
 from batchgate_server.watch.sources.pools import POOLS
 
 log = structlog.get_logger()
@@ -40,18 +41,28 @@ class _Input(Generic[S]):
         # In an empty context it is the gateway's: the caller who came first may leave first.
         self._cursor = Context().run(lambda: self._stack.enter_context(join(inf)))
         self.read_at = inf  # When the poll that was read last began.
+        self.stale: dict[str, BatchError] = {}  # The keys that it could not read.
+        self._is_awaited = False
+
+    @property
+    def advanced_at(self) -> float:
+        return self._cursor.advanced_at if self._is_awaited else inf
 
     def close(self) -> None:
         self._stack.close()
 
     async def read(self, not_before: float) -> dict[str, S]:
         """The samples of a poll that began at that time or later."""
-        cursor = self._cursor
-        with self._join(0):
-            while not ((is_new := await cursor.next_poll()) and cursor.read_at >= not_before):
-                if cursor.failure and not is_new:
-                    raise cursor.failure.error.with_traceback(None)
+        cursor, self._is_awaited = self._cursor, True
+        try:
+            with self._join(0):
+                while not ((is_new := await cursor.next_poll(or_part=True)) and cursor.read_at >= not_before):
+                    if cursor.failure and not (is_new or cursor.failure.is_late):
+                        raise cursor.failure.error.with_traceback(None)
+        finally:
+            self._is_awaited = False
         self.read_at = cursor.read_at
+        self.stale = {key: failure.error for key, failure in cursor.stale.items()}
         return {key: sample async for key, sample in cursor.changes(None) if sample}
 
 
@@ -72,6 +83,12 @@ class LoadSource:
         self._is_over_limit = False
         self._users = 0  # Of the inputs: the watchers, and a poll that is under way.
         self._not_before = -inf  # No input that was read before this will do.
+        self._reads = MemberReads(clock)
+
+    @property
+    def advanced_at(self) -> float:
+        inputs: list[_Input[Any]] = [self._pools, self._jobs, *self._nodes.values()]
+        return min(self._clock.monotonic(), *(each.advanced_at for each in inputs))
 
     def add_watcher(self) -> None:
         """A newcomer must get no poll that began before it came."""
@@ -104,35 +121,43 @@ class LoadSource:
         began, not_before = self._clock.monotonic(), self._not_before
         pools: dict[str, PoolSample] = {}
         queues: dict[str, PoolLoad] = {}
+        diff = Diff(POOLS, held, self._reads)
 
         async def read_pools() -> None:
             listed = await self._pools.read(not_before)
             pools.update({key: pool for key, pool in listed.items() if wanted is None or key in wanted})
             self._follow_nodes_of({key for key, pool in pools.items() if _has_running_nodes(pool)})
-            await all_of(self._add_busy_slots(key, pool, not_before) for key, pool in pools.items())
+            await all_of(self._add_busy_slots(diff, key, pool, not_before) for key, pool in pools.items())
 
         async def read_jobs() -> None:
             queues.update(await _queues((await self._jobs.read(not_before)).values()))
 
         await all_of([read_pools(), read_jobs()])
-        diff = Diff(POOLS, held)
         async for key, pool in in_turns(pools.items()):
-            pool.load.MergeFrom(queues.get(key, _NO_QUEUE))
+            # A job that could not be read may be on any pool.
+            pool.load.MergeFrom(PoolLoad() if self._jobs.stale else queues.get(key, _NO_QUEUE))
             diff.see(pool)
         diff.drop(diff.held.keys() - pools.keys())
+        diff.delta.stale = self._pools.stale
         nodes_read_at = (each.read_at for each in self._nodes.values())
         diff.delta.age = began - min(began, self._pools.read_at, self._jobs.read_at, *nodes_read_at)
         return diff.delta
 
-    async def _add_busy_slots(self, key: str, pool: PoolSample, not_before: float) -> None:
+    async def _add_busy_slots(self, diff: Diff, key: str, pool: PoolSample, not_before: float) -> None:
         """Nodes that cannot be listed are no reason to fail the watchers of other pools."""
         if nodes := self._nodes.get(key):
             try:
-                busy = _busy_slots((await nodes.read(not_before)).values())
-            except BatchError:  # The nodes' poller has logged it.
+                listed = await diff.read_figures(key, partial(nodes.read, not_before))
+            except BatchError as error:
+                listed = None
+                if error.reason != "PoolNotFound":
+                    diff.delta.incomplete[key] = error
+            if listed is None:
                 self._nodes.pop(key, nodes).close()
+            elif nodes.stale:
+                diff.delta.incomplete[key] = next(iter(nodes.stale.values()))
             else:  # The node counts and the node list are read apart, and the counts may lag.
-                pool.load.busy_slots = min(busy, pool.usable_slots)
+                pool.load.busy_slots = min(_busy_slots(listed.values()), pool.usable_slots)
         elif pool.HasField("usable_slots") and not _has_running_nodes(pool):
             pool.load.busy_slots = 0
 

@@ -11,10 +11,12 @@ from batchgate.v1.pool_service_pb2 import GetPoolRequest
 from batchgate.v1.sample_pb2 import NodeSample
 from batchgate.v1.statistics_service_pb2 import WatchNodeStatisticsResponse
 from batchgate_server.batch.reader import Reader
+from batchgate_server.clock import Clock
 from batchgate_server.watch.details import keep_safe, make_safe
 from batchgate_server.watch.entries import Kind
 from batchgate_server.watch.ledger import Delta, Ledger
-from batchgate_server.watch.sources.diff import Diff, Lookups, absent_among, mask_for, newest_of_each
+from batchgate_server.watch.sources.diff import Diff, Lookups, drop_absent, mask_for, newest_of_each
+from batchgate_server.watch.sources.members import MemberReads
 
 NODES = Kind[NodeSample](WatchNodeStatisticsResponse)
 
@@ -26,7 +28,8 @@ class NodeSource:
     kind = NODES
     gone_code: str | None = "PoolNotFound"
 
-    def __init__(self, reader: Reader, pool_id: str) -> None:
+    def __init__(self, reader: Reader, pool_id: str, clock: Clock) -> None:
+        self._reads = MemberReads(clock)
         self._reader = reader
         self._get_pool = GetPoolRequest(pool_id=pool_id, read_mask=_POOL_MASK)
         self._pool: CloudPool | None = None
@@ -37,16 +40,23 @@ class NodeSource:
             "NodeNotFound",
         )
 
+    @property
+    def advanced_at(self) -> float:
+        return self._reader.replied_at
+
     async def poll(self, held: Ledger[NodeSample], wanted: Set[str] | None) -> Delta:
         pool = await self._reader.get(self._get_pool, CloudPool)
-        diff = Diff(NODES, held, afresh=not self._pool or self._pool.creation_time != pool.creation_time)
+        afresh = not self._pool or self._pool.creation_time != pool.creation_time
+        diff = Diff(NODES, held, self._reads, afresh=afresh)
         unseen, listing = set(diff.held), self._lookups.listing(_MASK)
-        twice = diff.delta.afresh
-        for sample in await newest_of_each(self._reader, listing, NodeSample, "allocation_time", twice=twice):
+        nodes = await newest_of_each(
+            self._reader, listing, NodeSample, "allocation_time", twice=afresh, diff=diff
+        )
+        for sample in nodes:
             make_safe(sample.start_task_info)
             for error in sample.errors:
                 keep_safe(error.error_details)
             unseen.discard(diff.see(sample))
-        diff.drop(await absent_among(unseen, self._reader, self._lookups))
+        await drop_absent(diff, unseen, self._reader, self._lookups)
         self._pool = pool
         return diff.delta

@@ -1,6 +1,7 @@
 """The source of pool samples."""
 
 from collections.abc import Set
+from functools import partial
 
 from batchgate.v1.account_service_pb2 import ListPoolNodeCountsRequest
 from batchgate.v1.pool_pb2 import CloudPool, PoolNodeCounts
@@ -13,14 +14,16 @@ from batchgate_server.watch.entries import Kind
 from batchgate_server.watch.ledger import Delta, Ledger
 from batchgate_server.watch.sources import conditions
 from batchgate_server.watch.sources.diff import (
+    MOST_LISTED,
     Diff,
     Lookups,
-    absent_among,
     copy_shared,
+    drop_absent,
     key_of,
     mask_for,
     newest_of_each,
 )
+from batchgate_server.watch.sources.members import MemberReads
 
 POOLS = Kind[PoolSample](WatchPoolStatisticsResponse)
 
@@ -40,21 +43,28 @@ class PoolSource:
     def __init__(self, reader: Reader, clock: Clock) -> None:
         self._reader = reader
         self._clock = clock
+        self._reads = MemberReads(clock)
+
+    @property
+    def advanced_at(self) -> float:
+        return self._reader.replied_at
 
     async def poll(self, held: Ledger[PoolSample], wanted: Set[str] | None) -> Delta:
-        reader, diff = self._reader, Diff(POOLS, held)
-        pools = await newest_of_each(reader, _LOOKUPS.listing(_MASK), CloudPool, twice=not held.version)
-        all_counts = {
-            each.pool_id.lower(): each
-            async for each in reader.each(ListPoolNodeCountsRequest(), PoolNodeCounts)
-        }
+        reader, diff = self._reader, Diff(POOLS, held, self._reads)
+        pools = await newest_of_each(
+            reader, _LOOKUPS.listing(_MASK), CloudPool, twice=not held.version, diff=diff
+        )
+        all_counts = await self._list_counts(diff, "")
         now = reader.batch_time or self._clock.now()
         unseen = set(diff.held)
         for pool in pools:
             sample, earlier = copy_shared(pool, PoolSample), diff.earlier(pool)
             counts = all_counts.get(key_of(pool))
             if not counts and earlier and earlier.HasField("node_counts"):
-                counts = await self._count(pool)
+                counts = await diff.read_figures(key_of(pool), partial(self._count, diff, pool))
+            if earlier and earlier.conditions and key_of(pool) in diff.delta.incomplete:
+                diff.skip(key_of(pool), diff.delta.incomplete[key_of(pool)])  # Its conditions must not end.
+                continue
             if counts:
                 sample.node_counts.CopyFrom(counts)
                 usable = sum(each.idle + each.running for each in (counts.dedicated, counts.low_priority))
@@ -63,10 +73,14 @@ class PoolSource:
                 conditions.conditions(pool, counts, earlier.conditions if earlier else (), now)
             )
             unseen.discard(diff.see(sample))
-        diff.drop(await absent_among(unseen, reader, _LOOKUPS))
+        await drop_absent(diff, unseen, reader, _LOOKUPS)
         return diff.delta
 
-    async def _count(self, pool: CloudPool) -> PoolNodeCounts | None:
+    async def _count(self, diff: Diff, pool: CloudPool) -> PoolNodeCounts | None:
         """Paging can skip a pool's counts, which would end its conditions."""
-        request = ListPoolNodeCountsRequest(filter=f"poolId eq '{pool.id}'")
-        return next(iter([each async for each in self._reader.each(request, PoolNodeCounts)]), None)
+        return (await self._list_counts(diff, f"poolId eq '{pool.id}'")).get(key_of(pool))
+
+    async def _list_counts(self, diff: Diff, odata_filter: str) -> dict[str, PoolNodeCounts]:
+        request, skip = ListPoolNodeCountsRequest(filter=odata_filter), diff.delta.incomplete.__setitem__
+        listing = self._reader.each(request, PoolNodeCounts, most=MOST_LISTED, skip=skip)
+        return {each.pool_id.lower(): each async for each in listing}

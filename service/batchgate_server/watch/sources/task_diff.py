@@ -12,6 +12,7 @@ from batchgate_server.watch.details import make_safe
 from batchgate_server.watch.entries import Kind
 from batchgate_server.watch.ledger import Ledger
 from batchgate_server.watch.sources.diff import Diff, key_of
+from batchgate_server.watch.sources.members import MemberReads
 
 TASKS = Kind[TaskSample](WatchTaskStatisticsResponse)
 
@@ -41,9 +42,9 @@ class HeldTasks:
 
 
 class TaskDiff(Diff):
-    def __init__(self, ledger: Ledger[TaskSample], before: HeldTasks | None) -> None:
+    def __init__(self, ledger: Ledger[TaskSample], reads: MemberReads, before: HeldTasks | None) -> None:
         """Without a summary of the held tasks, what is held no longer counts."""
-        super().__init__(TASKS, ledger, afresh=before is None)
+        super().__init__(TASKS, ledger, reads, afresh=before is None)
         self.before = before = before or HeldTasks()
         self.summary = HeldTasks(copy(before.counts), copy(before.running), before.newest)
         self.doubted: set[str] = set()  # A list showed these as they were before what is held.
@@ -53,6 +54,7 @@ class TaskDiff(Diff):
         """A list can trail a task's own read, so only that read may take the task back in time."""
         make_safe(sample.execution_info)
         key, entry = key_of(sample), TASKS.entry(sample)
+        self.delta.stale.pop(key, None)
         if (current := self.current(key)) == entry:
             return key
         old = TASKS.sample(current) if current else None
@@ -72,7 +74,7 @@ class TaskDiff(Diff):
         for key in keys:
             if entry := self.current(key):
                 self.summary.add(key, TASKS.sample(entry), -1)
-                super().drop([key])
+            super().drop([key])
 
 
 def _version(task: TaskSample) -> tuple[int, int]:

@@ -11,7 +11,7 @@ timestamps, which can show late, so each poll is checked:
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Set
 from dataclasses import dataclass, field, replace
-from itertools import chain, compress, islice
+from itertools import chain, islice
 
 from google.protobuf.field_mask_pb2 import FieldMask
 from whenever import Instant
@@ -21,10 +21,13 @@ from batchgate.v1.job_pb2 import CloudJob
 from batchgate.v1.job_service_pb2 import GetJobRequest, GetJobTaskCountsRequest, GetJobTaskCountsResponse
 from batchgate.v1.sample_pb2 import TaskSample
 from batchgate.v1.task_service_pb2 import GetTaskRequest, ListTasksRequest
+from batchgate_server.batch.errors import BatchError, NoRoomError, RefusedError
 from batchgate_server.batch.reader import Reader, side_by_side
 from batchgate_server.clock import Clock
+from batchgate_server.errors import LimitError
 from batchgate_server.watch.ledger import Delta, Ledger
-from batchgate_server.watch.sources.diff import Lookups, absent_among, mask_for
+from batchgate_server.watch.sources.diff import Lookups, drop_absent, mask_for
+from batchgate_server.watch.sources.members import MemberReads
 from batchgate_server.watch.sources.task_diff import TASKS, Counts, HeldTasks, TaskDiff
 
 OVERLAP = 30  # Seconds: a change may become visible some time after its own timestamp.
@@ -32,6 +35,7 @@ LOOK_BACK = 600  # How far to reach for a change that the overlap has missed, an
 STATS_PATIENCE = 300  # How long after its end a task is read again for its statistics...
 STATS_INTERVAL = 30  # ...and how often.
 _READ_SINGLY = 8  # So few tasks are not worth a list.
+_CHECK_ROOM_EVERY = 100  # Listed tasks.
 _MOST_READ_AGAIN = 100  # In one poll.
 TASKS_PER_SECOND = 1000  # Counts that keep differing cost no more than this in full lists, or in look-backs.
 
@@ -90,9 +94,15 @@ class TaskSource:
         )
         self._progress: _Progress | None = None
         self._summary = HeldTasks()
-        self._is_admitted = False
+        self._reads = MemberReads(clock)
+        self._stale: dict[str, BatchError] = {}  # No later list need show these, so each poll reads them.
+        self._is_admitted = False  # A list of the job has been held.
         self._to_confirm: list[Collection[str]] = []
         self.job: CloudJob | None = None  # As it was just before the tasks of the last good poll were read.
+
+    @property
+    def advanced_at(self) -> float:
+        return self._reader.replied_at
 
     @property
     def maybe_missed(self) -> str:
@@ -109,34 +119,50 @@ class TaskSource:
         job = await self._reader.get(GetJobRequest(job_id=self._job_id, read_mask=JOB_MASK), CloudJob)
         now = self._reader.batch_time or 0
         is_same_job = self.job is not None and self.job.creation_time == job.creation_time
-        diff = TaskDiff(held, self._summary if is_same_job else None)
+        diff = TaskDiff(held, self._reads, self._summary if is_same_job else None)
         progress = replace(self._progress) if is_same_job and self._progress else None
         if not progress and wanted is not None and len(wanted) <= _READ_SINGLY:
             diff.drop(diff.held.keys() - wanted)
             await self._read_singly(diff, wanted)
         else:
-            if not (progress and now):
-                progress = await self._list_first(diff, now)
-            elif self._clock.monotonic() < progress.listed_at + self._full_list_interval:
-                suspects = diff.held.keys() & (chain(*to_confirm) if all(to_confirm) else diff.held)
-                diff.drop(await absent_among(suspects, self._reader, self._lookups))
-                await self._follow_changes(diff, progress, now)
-            else:  # The next poll goes over the latest changes again, in case paging skips one.
-                await self._list_all(diff, progress, now, progress.known_excess)
-            await self._read_singly(diff, islice(diff.doubted, _MOST_READ_AGAIN))
+            try:
+                progress = await self._poll_by_lists(diff, progress, now, to_confirm)
+            except BaseException:
+                self._hold(self._summary.counts.total() if self._is_admitted else 0, False)
+                raise
             self._hold(diff.summary.counts.total(), False)
+            self._is_admitted = True
         self.job, self._progress, self._summary = job, progress, diff.summary
-        self._to_confirm = self._to_confirm[len(to_confirm) :]
+        self._stale, self._to_confirm = diff.delta.stale, self._to_confirm[len(to_confirm) :]
         return diff.delta
 
+    async def _poll_by_lists(
+        self, diff: TaskDiff, progress: _Progress | None, now: float, to_confirm: list[Collection[str]]
+    ) -> _Progress:
+        stale = self._stale if progress else {}
+        diff.delta.stale.update(stale)
+        if not (progress and now):
+            progress = await self._list_first(diff, now)
+        elif self._clock.monotonic() < progress.listed_at + self._full_list_interval:
+            suspects = diff.held.keys() & (chain(*to_confirm) if all(to_confirm) else diff.held)
+            await drop_absent(diff, suspects, self._reader, self._lookups)
+            await self._follow_changes(diff, progress, now)
+        else:  # The next poll goes over the latest changes again, in case paging skips one.
+            await self._list_all(diff, progress, now, progress.known_excess)
+        still_stale = stale.keys() & diff.delta.stale.keys()
+        await self._read_singly(diff, islice(still_stale | diff.doubted, _MOST_READ_AGAIN))
+        if "$filter" in self._reader.queries.left_out("ListTasks"):  # Each list is a full one.
+            diff.delta.pause = diff.summary.counts.total() // TASKS_PER_SECOND
+        return progress
+
     async def _list_first(self, diff: TaskDiff, now: float) -> _Progress:
-        progress = _Progress(changes_until=now, counted=await self._count())
+        counted = await self._count()
+        progress = _Progress(changes_until=now, counted=counted or Counter())
         if not self._is_admitted:
             self._hold(progress.counted.total(), True)
-            self._is_admitted = True
         await self._list_all(diff, progress, now, 0)
         excess = progress.counted.total() - diff.summary.counts.total()
-        if excess > 0:  # Paging may have skipped some.
+        if excess > 0 or counted is None:  # Paging may have skipped some.
             await self._list_all(diff, progress, now, excess)
         return progress
 
@@ -146,8 +172,9 @@ class TaskSource:
         progress.stats_missing_from, progress.known_excess = None, 0
         unseen = {*diff.held, *diff.delta.updated}
         await self._list(diff, progress, "", now, unseen)
-        diff.drop(await absent_among(unseen, self._reader, self._lookups))
-        if excess and (await self._count()).total() - diff.summary.counts.total() == excess:
+        await drop_absent(diff, unseen, self._reader, self._lookups)
+        counted = await self._count() if excess else None
+        if counted is not None and counted.total() - diff.summary.counts.total() == excess:
             progress.known_excess = excess
 
     async def _follow_changes(self, diff: TaskDiff, progress: _Progress, now: float) -> None:
@@ -172,6 +199,8 @@ class TaskSource:
 
     async def _check_counts(self, diff: TaskDiff, progress: _Progress, now: float) -> None:
         earlier, theirs, ours = progress.counted, await self._count(), diff.summary.counts
+        if theirs is None:
+            return
         moment, gap = self._clock.monotonic(), (theirs - ours, ours - theirs)
         if gap != progress.gap:
             progress.gap, progress.gap_since = gap, moment
@@ -204,29 +233,55 @@ class TaskSource:
         """Returns how many tasks were listed, and takes them out of `unseen`."""
         count, stats_due_from = 0, now - (progress.overlap - OVERLAP) - STATS_PATIENCE
         request = ListTasksRequest(job_id=self._job_id, filter=odata_filter, read_mask=_MASK)
-        async for sample in self._reader.each(request, TaskSample):
+        async for sample in self._reader.each(request, TaskSample, skip=diff.skip):
             count += 1
+            if count % _CHECK_ROOM_EVERY == 0:
+                await self._check_room(max(count, diff.summary.counts.total()), progress)
             unseen.discard(diff.see(sample))
             ended = sample.state_transition_time.seconds
             if ended > stats_due_from and _lacks_final_stats(sample):
                 progress.stats_missing_from = min(ended, progress.stats_missing_from or ended)
         return count
 
+    async def _check_room(self, size: int, progress: _Progress) -> None:
+        """A list can be longer than Batch's count. A watched job may outgrow the limit, if the count does."""
+        if size <= progress.counted.total():
+            return
+        try:
+            self._hold(size, True)
+        except LimitError as error:
+            if not self._is_admitted:
+                raise
+            self._hold(size, False)
+            progress.counted = await self._count() or Counter()
+            if size > progress.counted.total():
+                message = f"Batch lists more tasks than it counts. {error}"
+                raise NoRoomError(error.setting, message) from None
+
     async def _read_singly(self, diff: TaskDiff, keys: Iterable[str]) -> None:
-        async def is_absent(key: str) -> bool:
-            if task := await self._reader.find(self._lookups.member(key, _MASK), TaskSample, "TaskNotFound"):
+        async def read(key: str) -> None:
+            request = self._lookups.member(key, _MASK)
+            task = await diff.read_member(key, lambda: self._reader.find(request, TaskSample, "TaskNotFound"))
+            if task is None:
+                diff.drop([key])
+            elif isinstance(task, TaskSample):
                 diff.see(task, is_listed=False)
-            return task is None
 
-        keys = list(keys)
-        diff.drop(compress(keys, await side_by_side(is_absent, keys)))
+        await side_by_side(read, keys)
 
-    async def _count(self) -> Counts:
+    async def _count(self) -> Counts | None:
         return await count_tasks(self._reader, self._job_id)
 
 
-async def count_tasks(reader: Reader, job_id: str) -> Counts:
-    counts = (await reader.get(GetJobTaskCountsRequest(job_id=job_id), GetJobTaskCountsResponse)).task_counts
+async def count_tasks(reader: Reader, job_id: str) -> Counts | None:
+    """None if Batch will not count them. They can still be listed."""
+    try:
+        reply = await reader.get(GetJobTaskCountsRequest(job_id=job_id), GetJobTaskCountsResponse)
+    except RefusedError as error:
+        if error.status != 409 or error.code == "JobBeingDeleted":
+            raise
+        return None
+    counts = reply.task_counts
     succeeded = counts.completed - counts.failed
     return Counter(active=counts.active, running=counts.running, succeeded=succeeded, failed=counts.failed)
 
