@@ -71,6 +71,7 @@ async def test_only_a_renewal_that_keeps_failing_fails_the_probes(emulator, cloc
     def read_callers():
         if is_broken:
             raise ZeroDivisionError
+        return {}
 
     async with serve(emulator, clock, read_callers, metrics_listen="0") as api:
         for _ in range(3):

@@ -25,7 +25,7 @@ _ROOM_FOR_AUDIT = 8 * 2**20
 _PIECE = 2**18  # The most in one write, so that a slow reader can be told from a stalled one.
 
 # In seconds.
-_GATHERING = 0.02  # Waking the thread for each line would cost more than the line.
+_GATHERING = 0.05  # Waking the thread for each line would cost more than the line.
 _RETRY_AFTER = 0.1
 _PATIENCE = 2.0
 
