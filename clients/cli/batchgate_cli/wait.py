@@ -89,7 +89,7 @@ async def show_wait(
             lines = [f"Waiting: {_tally(total)}", *_obstacles(response)]
             output.progress(done, done + total.running + total.active + total.missing, lines)
 
-    async def wait_for(ids: list[str] | None, on_progress: OnProgress) -> None:
+    async def wait_for(ids: Iterable[str] | None, on_progress: OnProgress) -> None:
         await client.wait(
             *job_ids,
             task_ids=ids,

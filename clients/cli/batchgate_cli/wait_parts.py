@@ -1,7 +1,7 @@
 """A wait for more task ids than one request holds: several calls at once, reported as one."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -19,13 +19,29 @@ _SUCCEEDED, _BLOCKED = workflow_pb2.WAIT_OUTCOME_SUCCEEDED, workflow_pb2.WAIT_OU
 _COUNTS = [name for name in TaskTally.DESCRIPTOR.fields_by_name if name != "job_id"]
 
 
-def parts_of(task_ids: Iterable[str]) -> list[list[str]]:
-    parts: list[list[str]] = []
+class Part:
+    """Task ids, kept as one text. As many strings would take five times the memory."""
+
+    def __init__(self) -> None:
+        self._ids = bytearray()
+
+    def append(self, task_id: str) -> None:
+        self._ids += f"{task_id} ".encode()
+
+    def __len__(self) -> int:
+        return self._ids.count(b" ")
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._ids.decode().split())
+
+
+def parts_of(task_ids: Iterable[str]) -> list[Part]:
+    parts: list[Part] = []
     room = 0
     for task_id in task_ids:
         size = max(len(task_id) + 2, _LEAST_ID_BYTES)
         if size > room:
-            parts.append([])
+            parts.append(Part())
             room = _ID_BYTES_PER_PART
         parts[-1].append(task_id)
         room -= size
@@ -33,8 +49,8 @@ def parts_of(task_ids: Iterable[str]) -> list[list[str]]:
 
 
 async def wait_in_parts(
-    wait: Callable[[list[str], OnProgress], Awaitable[object]],
-    parts: Sequence[list[str]],
+    wait: Callable[[Part, OnProgress], Awaitable[object]],
+    parts: Sequence[Part],
     on_progress: OnProgress,
     *,
     stop_on_failure: bool,

@@ -2,7 +2,6 @@
 
 from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Callable, Iterable
 from contextlib import asynccontextmanager
-from functools import partial
 
 from google.protobuf.timestamp_pb2 import Timestamp
 from grpc import aio
@@ -53,7 +52,7 @@ from batchgate.v1.statistics_service_pb2_grpc import StatisticsServiceStub
 from batchgate.v1.task_pb2 import CloudTask
 from batchgate.v1.task_service_pb2 import ListSubtasksRequest, ListTasksRequest
 from batchgate.v1.task_service_pb2_grpc import TaskServiceStub
-from batchgate.v1.workflow_pb2 import SubmitResult, SubmitSummary, WaitProgress, WaitTarget
+from batchgate.v1.workflow_pb2 import SubmitResult, SubmitSummary, WaitProgress
 from batchgate.v1.workflow_service_pb2 import (
     TailTaskFileRequest,
     TailTaskFileResponse,
@@ -119,15 +118,16 @@ class Client:
             raise ValueError("task_ids is empty; pass None to wait for all tasks")
         if job_creation_time is not None and len(job_ids) > 1:
             raise ValueError("job_creation_time is for a wait on one job")
-        target = partial(
-            WaitTarget,
-            task_ids=ids,
-            expected_task_count=expected_task_count,
-            job_creation_time=job_creation_time,
-            tasks_were_added=tasks_were_added,
-        )
-        jobs = [target(job_id=job) for job in job_ids]
-        request = WaitForTasksRequest(jobs=jobs, stop_on_failure=stop_on_failure)
+        request = WaitForTasksRequest(stop_on_failure=stop_on_failure)
+        for job_id in job_ids:
+            request.jobs.add(
+                job_id=job_id,
+                task_ids=ids,
+                expected_task_count=expected_task_count,
+                job_creation_time=job_creation_time,
+                tasks_were_added=tasks_were_added,
+            )
+        ids.clear()  # The request has them, in less memory.
         set_poll_interval(request, poll_interval)
         return await _workflows.wait(self.workflows, request, on_progress, on_trouble)
 
