@@ -33,7 +33,7 @@ async def pool_watch(sizes: Sizes) -> list[Row]:
 
 async def scrape(sizes: Sizes) -> list[Row]:
     """A scrape holds up no call. Each round polls the jobs once, then scrapes twice in each format."""
-    request = WatchJobStatisticsRequest(job_ids=["listed-00000"], poll_interval=Duration(seconds=1))
+    request = WatchJobStatisticsRequest(poll_interval=Duration(seconds=1))
     exported: list[int] = []
     slowest: list[float] = []
     first: list[float] = []
