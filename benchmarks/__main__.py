@@ -5,7 +5,7 @@ import sys
 import click
 import uvloop
 
-from benchmarks import broadcast, decoding, listing, monitoring, streams, submitting, unary, waits
+from benchmarks import broadcast, decoding, listing, monitoring, neighbours, streams, submitting, unary, waits
 from benchmarks.rows import Benchmark
 from benchmarks.sizes import FULL, QUICK
 
@@ -15,6 +15,7 @@ BENCHMARKS: dict[str, Benchmark] = {
     "list-memory": listing.list_memory,
     "submit": submitting.submit,
     "get-task": unary.get_task,
+    "neighbours": neighbours.neighbours,
     "broadcast": broadcast.broadcast,
     "subscribers": streams.subscribers,
     "steady-poll": streams.steady_poll,

@@ -86,6 +86,11 @@ class Rig:
         async with self._http.get(f"{self.batch_url}/control/account/requests") as reply:
             return msgspec.json.decode(await reply.read(), type=list[str])
 
+    async def most_slow_reads(self) -> int:
+        """The most reads of the job `slow` that were under way at once."""
+        async with self._http.get(f"{self.batch_url}/control/slow/most") as reply:
+            return int(await reply.text())
+
     async def scrape(self, accept: str) -> bytes:
         headers = {"Accept": accept, "Accept-Encoding": "gzip"}
         async with self._http.get(self._metrics_url, headers=headers) as reply:

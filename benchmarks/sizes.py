@@ -22,6 +22,7 @@ class Sizes:
     ranged: int = 10_000  # Tasks that depend on all before them.
     wait_interval: float = 1  # Seconds between a wait's polls.
     jobs: int = 5_000  # In a scrape.
+    flood: int = 1_800  # One caller's calls in flight.
 
 
 FULL = Sizes()

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import pytest
 
-from benchmarks import broadcast, listing, streams, submitting, unary, waits
+from benchmarks import broadcast, listing, neighbours, streams, submitting, unary, waits
 from benchmarks.__main__ import BENCHMARKS
 from benchmarks.rig import start_rig
 from benchmarks.rows import Row
@@ -30,6 +30,7 @@ TINY = Sizes(
     ranged=100,
     wait_interval=0.05,
     jobs=20,
+    flood=5,
 )
 
 
@@ -44,7 +45,7 @@ async def _one_gateway(monkeypatch):
         await rig.until_open(0)
 
     async with start_rig() as rig:
-        for module in (broadcast, listing, streams, submitting, unary, waits):
+        for module in (broadcast, listing, neighbours, streams, submitting, unary, waits):
             monkeypatch.setattr(module, "start_rig", borrow)
         yield
 
@@ -78,6 +79,7 @@ async def test_every_benchmark_runs_and_counts_what_it_was_given():
         "Waits not blocked by task 0": 0,
         "Requests in a poll of pools without load": 2,
         "Jobs in each scrape": 20,
+        "Requests in flight for a caller that is alone": 5,
     }
     assert {label: values[label] for label in counts} == counts
     assert values["tasks read at 1 wait"] >= 30

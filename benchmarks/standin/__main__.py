@@ -4,7 +4,7 @@ import uvloop
 from aiohttp import web
 
 from benchmarks.job import HOST
-from benchmarks.standin import account, calls, polls, stored
+from benchmarks.standin import account, calls, polls, slow, stored
 
 
 async def _list_applications(_request: web.Request) -> web.Response:
@@ -18,7 +18,7 @@ async def _serve() -> None:
         middlewares=[account.log_requests],
     )
     app.router.add_get("/applications", _list_applications)
-    app.add_routes([*account.routes, *calls.routes, *stored.routes, *polls.routes])
+    app.add_routes([*account.routes, *calls.routes, *slow.routes, *stored.routes, *polls.routes])
     runner = web.AppRunner(app, access_log=None)
     await runner.setup()
     await web.TCPSite(runner, "127.0.0.1", 0).start()

@@ -8,7 +8,7 @@ from grpc import StatusCode
 from batchgate_server.rpc.callers import token_digest
 from batchgate_server.settings import CallerSettings
 from tests.operation.running import connected
-from tests.support.api import Api, serve
+from tests.support.api import Api, request_type, serve
 from tests.support.callers import as_
 
 MIB = 2**20
@@ -64,3 +64,10 @@ def assert_limit(failed, setting):
     assert (failed.code, failed.reason) == (StatusCode.RESOURCE_EXHAUSTED, "LIMIT_REACHED")
     assert failed.metadata["setting"] == setting
     assert setting in failed.message
+
+
+def unread(caller, method, **fields):
+    """A unary call whose response is taken only when the test reads it."""
+    call = caller.channel.unary_stream(f"/batchgate.v1.{method}")
+    request = request_type(method.partition("/")[2])(**fields)
+    return call(request.SerializeToString(), metadata=caller.metadata)

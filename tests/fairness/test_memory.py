@@ -2,7 +2,7 @@
 
 import asyncio
 
-from tests.fairness.neighbours import MIB, Turnstile, assert_limit, neighbours
+from tests.fairness.neighbours import MIB, Turnstile, assert_limit, neighbours, unread
 from tests.support.api import failure, request_type
 from tests.support.clock import until
 from tests.support.watcher import Watcher
@@ -10,13 +10,6 @@ from tests.support.workload import job, task
 
 REQUESTS, REPLIES = "max_request_memory", "max_reply_memory"
 LONG = "x" * 100_000
-
-
-def unread(caller, method, **fields):
-    """A unary call whose response is taken only when the test reads it."""
-    call = caller.channel.unary_stream(f"/batchgate.v1.{method}")
-    request = request_type(method.partition("/")[2])(**fields)
-    return call(request.SerializeToString(), metadata=caller.metadata)
 
 
 async def test_queued_writes_wait_for_memory_and_none_is_lost(stub, clock):

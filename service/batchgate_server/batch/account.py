@@ -35,6 +35,7 @@ Open = Callable[[Request, float], Awaitable[aiohttp.ClientResponse]]
 ATTEMPTS = 4  # For failures. A throttled request is tried for as long as its deadline allows.
 _POLL_PATIENCE = 60.0
 _LARGE_PAGE = 4 * 2**20
+_FEW_REQUESTS = 4
 _NO_NODE = nullcontext()
 
 
@@ -53,6 +54,7 @@ class Account:
         self.endpoint = endpoint
         self._transport = transport
         self._budget = budget
+        self._arrivals = limits.arrivals
         self._reply_memory = limits.reply_memory
         self._node_reads = NodeReads(limits.node_reads, clock)
         self.clock = clock
@@ -122,6 +124,8 @@ class Account:
             attempt = Attempt()
             try:
                 try:
+                    if self._budget.held_by(party) > _FEW_REQUESTS:
+                        await self._arrivals.give_way()
                     return await self._attempt(request, read, deadline, attempt)
                 finally:
                     if not request.node:

@@ -41,6 +41,9 @@ class Budget:
         held, waiting = Counter(calls.held) + Counter(polls.held), calls.line.lengths() + polls.line.lengths()
         return Use("max_requests_in_flight", self._places, held.total(), held, waiting, account)
 
+    def held_by(self, party: Party) -> int:
+        return self._calls.held.get(party, 0) + self._polls.held.get(party, 0)
+
     async def acquire(self, party: Party, deadline: float, *, is_poll: bool) -> None:
         """Takes a place, to be given back with `release`."""
         if party != self._last_party and party != GATEWAY:
@@ -102,8 +105,7 @@ class Budget:
 
     def _has_place(self, party: Party) -> bool:
         calls, polls = self._calls, self._polls
-        held = calls.held.get(party, 0) + polls.held.get(party, 0)
-        return self._is_within_share(held, self._places - calls.in_flight - polls.in_flight)
+        return self._is_within_share(self.held_by(party), self._places - calls.in_flight - polls.in_flight)
 
     def _has_place_for_poll(self, party: Party) -> bool:
         free = max(1, self._places // 2) - self._polls.in_flight

@@ -3,6 +3,7 @@
 import sys
 
 from batchgate_server.clock import Clock
+from batchgate_server.fairness.arrivals import Arrivals
 from batchgate_server.fairness.shares import Shares, Use
 from batchgate_server.settings import Settings
 
@@ -17,6 +18,7 @@ class Limits:
         node_reads = settings.max_node_reads or min(_USUAL_NODE_READS, files // 8)
         # From callers. They get half at least, since many accounts are seldom all at their caps.
         self.connections = max(files - requests_in_flight - node_reads - _SPARE_FILES, files // 2)
+        self.arrivals = Arrivals()
         self.node_reads = Shares("max_node_reads", node_reads, clock)
         self.request_memory = Shares("max_request_memory", settings.max_request_memory, clock)
         self.reply_memory = Shares("max_reply_memory", settings.max_reply_memory, clock)

@@ -81,7 +81,7 @@ class Dispatcher:
         call = self._begin(method, context)
         try:
             self._identify(call)  # 1. Who is calling?
-            self._admit(method, call)  # 2. Is there room within the limits?
+            await self._admit(method, call)  # 2. Is there room within the limits?
             async with self._time_limit(method, call):  # 3. How long may it run?
                 request = await method.receive(call)  # 4. What do they ask?
                 _authorize(method, call)  # 5. May they?
@@ -111,15 +111,20 @@ class Dispatcher:
     def _identify(self, call: Call) -> None:
         call.caller = self._callers.identify(call.context)
 
-    def _admit(self, method: Method, call: Call) -> None:
+    async def _admit(self, method: Method, call: Call) -> None:
         assert call.caller
-        if self._draining:
-            raise ShuttingDownError
+        limits, in_flight = self._limits, self._in_flight(method)
         if call.caller.name:
             call.party = Party(call.caller.name)
-            call.memory = CallMemory(self._limits, call.party)
+            call.memory = CallMemory(limits, call.party)
         current_party.set(call.party)
-        self._in_flight(method).enter(call)
+        limits.arrivals.note(call.party)
+        if in_flight.is_busy(call.party):
+            await limits.arrivals.give_way()
+            self._identify(call)  # The callers may have changed meanwhile.
+        if self._draining:
+            raise ShuttingDownError
+        in_flight.enter(call)
 
     def _in_flight(self, method: Method) -> InFlight:
         return self._streams if method.is_stream else self._calls

@@ -165,6 +165,8 @@ def _wire_size(text: str) -> int:
 
 def _clip(text: str, size: int) -> str:
     """Printable text of at most `size` bytes once it is percent-encoded, as gRPC does to a message."""
+    if len(text) <= size - 3 and text.isprintable() and _wire_size(text) <= size - 3:
+        return text
     kept: list[str] = []
     used = 0
     for char in text[: size + 1]:

@@ -1,0 +1,35 @@
+"""A busy party's work pauses while new calls come in."""
+
+import asyncio
+
+import pytest
+
+from batchgate_server.fairness import Party
+from batchgate_server.fairness.arrivals import Arrivals
+
+BUSY = Party("busy")
+
+
+@pytest.mark.parametrize(("first", "pauses"), [(Party("quiet"), True), (BUSY, False)])
+async def test_work_pauses_until_the_calls_are_in_unless_the_party_is_alone(first, pauses):
+    arrivals = Arrivals()
+    arrivals.note(first)
+    arrivals.note(BUSY)
+    work = asyncio.create_task(arrivals.give_way())
+    for _ in range(500):
+        await asyncio.sleep(0)
+        arrivals.note(BUSY)
+    assert work.done() != pauses
+    await work
+
+
+async def test_calls_that_never_stop_do_not_stop_the_work():
+    arrivals = Arrivals()
+    arrivals.note(Party("quiet"))
+    arrivals.note(BUSY)
+    work = asyncio.create_task(arrivals.give_way())
+    async with asyncio.timeout(20):
+        while not work.done():
+            await asyncio.sleep(0)
+            arrivals.note(BUSY)
+    assert work.exception() is None
