@@ -5,6 +5,7 @@ import asyncio
 from tests.fairness.neighbours import MIB, Turnstile, assert_limit, neighbours, unread
 from tests.support.api import failure, request_type
 from tests.support.clock import until
+from tests.support.stub import plain
 from tests.support.watcher import Watcher
 from tests.support.workload import job, task
 
@@ -89,6 +90,17 @@ async def test_unread_replies_hold_back_their_caller_alone(stub, clock):
         assert all(
             len(reply) > 2 * len(LONG) for reply in await asyncio.gather(*(each.read() for each in calls))
         )
+
+
+async def test_what_is_on_its_way_to_a_stalled_caller_leaves_the_others_their_room(stub, clock):
+    file = plain(body=bytes(MIB))
+    page = {"value": [{"id": "t", "commandLine": LONG}]}
+    stub.answer = lambda seen: file(seen) if "/files/" in seen.path else page
+    async with neighbours(stub, clock, **{REPLIES: MIB}) as (greedy, quiet):
+        stalled = [greedy.DownloadTaskFile(job_id="j", task_id=f"t{n}", file_path="f") for n in range(30)]
+        await until(lambda: greedy.budget("held", REPLIES, caller="greedy") >= 0.75 * MIB)
+        assert (await quiet.ListTasks(job_id="j", timeout=10)).tasks
+        assert not any(each.done() for each in stalled)
 
 
 async def test_replies_that_come_at_once_all_arrive_in_little_memory(stub, clock):

@@ -5,6 +5,7 @@ two can get three sevenths each, and there is always room left for one who holds
 parties is needed. This is Choudhury and Hahne's dynamic threshold, from shared packet buffers.
 """
 
+import math
 from collections.abc import Mapping
 from typing import NamedTuple, Self
 
@@ -41,7 +42,7 @@ class Shares:
     def __init__(self, setting: str, limit: int, clock: Clock) -> None:
         self.setting = setting
         self.limit = limit
-        self.free = limit  # Below zero if more was forced in.
+        self.free = limit  # Below zero while one thing that is larger than the limit is held.
         self._held: dict[Party, int] = {}
         self._line = Line(clock)
 
@@ -54,6 +55,10 @@ class Shares:
     def has_room(self, party: Party, size: int) -> bool:
         """What is larger than the limit has room once nothing else is held."""
         return is_within_share(self._held.get(party, 0), min(size, self.limit), self.free)
+
+    def rest_of_share(self, party: Party) -> int:
+        """The least that would fill the party's share."""
+        return max(0, math.ceil((_HELD_TO_FREE * self.free - self._held.get(party, 0)) / (_HELD_TO_FREE + 1)))
 
     def has_plenty(self, party: Party, size: int) -> bool:
         """For what may be held for long: it stops at half, so that the party's other work still has room."""
@@ -129,13 +134,14 @@ class Hold:
         self.release()
 
     def release(self, *_: object) -> None:
-        self.set(0)
+        self._resize(0)
 
     def set(self, size: int) -> None:
-        """For what is in memory already, and cannot be turned away."""
-        if size != self.size:
-            size, self.size = size - self.size, size
-            self._shares.add(self._party, size)
+        """For what is in memory already, and cannot be turned away.
+
+        It counts only until the party's share is full. That stops the party, and spares the others.
+        """
+        self._resize(min(size, self.size + self._shares.rest_of_share(self._party)))
 
     def grow_to(self, size: int) -> None:
         """Raises LimitError if there is no room for it. Its own holding does not count against it."""
@@ -143,13 +149,13 @@ class Hold:
         others, free = shares.held_by(self._party) - own, shares.free + own
         if size > own and not is_within_share(others, min(size, shares.limit), free):
             raise shares.refusal(size - own)
-        self.set(max(size, own))
+        self._resize(max(size, own))
 
     def keep(self, size: int) -> None:
         """Adds what may be held for long. Raises LimitError unless there is plenty of room."""
         if not self._shares.has_plenty(self._party, size):
             raise self._shares.refusal(size)
-        self.set(self.size + size)
+        self._resize(self.size + size)
 
     def has_plenty(self, size: int) -> bool:
         return self._shares.has_plenty(self._party, size)
@@ -159,3 +165,8 @@ class Hold:
         held, self.size = self.size, 0
         await self._shares.exchange(self._party, held, size, deadline, goes_first=goes_first)
         self.size = size
+
+    def _resize(self, size: int) -> None:
+        if size != self.size:
+            more, self.size = size - self.size, size
+            self._shares.add(self._party, more)

@@ -114,8 +114,8 @@ class Ledger(Generic[S]):
     def walk(self, keys: Collection[str] = ()) -> Iterator[bytes]:
         """Every entry, each as it is when it is reached, so that a slow reader pins no copy of the set."""
         for key in keys or islice(self._arrivals, len(self._arrivals)):
-            if entry := self.entries.get(key):
-                yield entry
+            if key in self.entries.packed:
+                yield self.entries[key]
 
     def _changed_since(self, poll: int, keys: Collection[str]) -> list[str]:
         if poll >= self.changed_at:

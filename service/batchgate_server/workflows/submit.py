@@ -30,6 +30,7 @@ class _Backlog:
 
     def __init__(self, memory: Hold) -> None:
         self._memory = memory  # Counts the tasks until they are settled.
+        self._unsettled_bytes = 0
         self._items: deque[Item] = deque()
         self._bytes = 0
         # A repeated id waits its turn: Batch answers by id, and the first in the input must win.
@@ -41,7 +42,7 @@ class _Backlog:
         """Returns whether there is room for another."""
         self._items.append(item)
         self._bytes += len(item.json)
-        self._memory.set(self._memory.size + _COPIES * len(item.json))
+        self._count(len(item.json))
         self._has_news.set()
         return not self._is_full()
 
@@ -54,7 +55,7 @@ class _Backlog:
         """Where memory is short, it holds about one chunk, sent or not."""
         if len(self._items) >= 4 * CHUNK_TASKS or self._bytes >= 4 * CHUNK_BYTES:
             return True
-        return self._memory.size >= _COPIES * CHUNK_BYTES and not self._memory.has_plenty(0)
+        return self._unsettled_bytes >= CHUNK_BYTES and not self._memory.has_plenty(0)
 
     def close(self) -> None:
         self._closed = True
@@ -70,9 +71,13 @@ class _Backlog:
 
     def settle(self, chunk: list[Item]) -> None:
         self._under_way.difference_update(item.key for item in chunk)
-        self._memory.set(self._memory.size - _COPIES * sum(len(item.json) for item in chunk))
+        self._count(-sum(len(item.json) for item in chunk))
         self._has_news.set()
         self._has_room.set()
+
+    def _count(self, size: int) -> None:
+        self._unsettled_bytes += size
+        self._memory.set(_COPIES * self._unsettled_bytes)
 
     def _cut(self) -> list[Item]:
         chunk: list[Item] = []
