@@ -92,6 +92,21 @@ async def test_unread_replies_hold_back_their_caller_alone(stub, clock):
         )
 
 
+async def test_unread_replies_that_were_asked_for_at_once_stay_near_the_share(stub, clock):
+    stub.answer = turnstile = Turnstile({"value": [{"id": f"t{n}", "commandLine": LONG} for n in range(30)]})
+    async with neighbours(stub, clock, **{REPLIES: 32 * MIB}) as (greedy, quiet):
+
+        def answered():
+            return greedy.metric("batchgate_calls_total", method="ListTasks", status="OK")
+
+        calls = [unread(greedy, "TaskService/ListTasks", job_id="j") for _ in range(30)]
+        await until(lambda: len(stub.requests) == len(calls))
+        turnstile.let_through(1000)
+        await until(lambda: answered() + greedy.budget("waiting", REPLIES, caller="greedy") == len(calls))
+        assert answered() <= 12  # Eight fill the share as they are read. Each then counts twice.
+        assert len((await quiet.ListTasks(job_id="j", timeout=10)).tasks) == 30
+
+
 async def test_what_is_on_its_way_to_a_stalled_caller_leaves_the_others_their_room(stub, clock):
     file = plain(body=bytes(MIB))
     page = {"value": [{"id": "t", "commandLine": LONG}]}

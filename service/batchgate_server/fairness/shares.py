@@ -44,32 +44,41 @@ class Shares:
         self.limit = limit
         self.free = limit  # Below zero while one thing that is larger than the limit is held.
         self._held: dict[Party, int] = {}
+        self._excess: dict[Party, int] = {}  # Held beyond the party's share. To the others it is free.
         self._line = Line(clock)
 
     def use(self) -> Use:
-        return Use(self.setting, self.limit, self.limit - self.free, self._held, self._line.lengths())
+        return Use(self.setting, self.limit, sum(self._held.values()), self._held, self._line.lengths())
 
     def held_by(self, party: Party) -> int:
         return self._held.get(party, 0)
 
+    def free_for(self, party: Party) -> int:
+        return self.free - self._excess.get(party, 0)
+
     def has_room(self, party: Party, size: int) -> bool:
         """What is larger than the limit has room once nothing else is held."""
-        return is_within_share(self._held.get(party, 0), min(size, self.limit), self.free)
+        return is_within_share(self._held.get(party, 0), min(size, self.limit), self.free_for(party))
 
     def rest_of_share(self, party: Party) -> int:
         """The least that would fill the party's share."""
-        return max(0, math.ceil((_HELD_TO_FREE * self.free - self._held.get(party, 0)) / (_HELD_TO_FREE + 1)))
+        rest = _HELD_TO_FREE * self.free_for(party) - self._held.get(party, 0)
+        return max(0, math.ceil(rest / (_HELD_TO_FREE + 1)))
 
     def has_plenty(self, party: Party, size: int) -> bool:
         """For what may be held for long: it stops at half, so that the party's other work still has room."""
-        return self._held.get(party, 0) + size <= self.free - size
+        return self._held.get(party, 0) + size <= self.free_for(party) - size
 
     def could_have_plenty(self, size: int) -> bool:
         """Whether there would be plenty of room for so much, if nothing else were held."""
         return size <= self.limit - size
 
-    def add(self, party: Party, size: int) -> None:
+    def add(self, party: Party, size: int, excess: int = 0) -> None:
         """Counts it whether or not there is room. A negative size gives back."""
+        if excess:
+            self.free += excess
+            if total := self._excess.pop(party, 0) + excess:
+                self._excess[party] = total
         self._count(party, size)
         if size < 0 and self._line.by_party:
             self._admit()
@@ -120,12 +129,13 @@ class Shares:
 class Hold:
     """What one piece of work holds of a limit. Leaving its block gives that back."""
 
-    __slots__ = ("_party", "_shares", "size")
+    __slots__ = ("_excess", "_party", "_shares", "size")
 
     def __init__(self, shares: Shares, party: Party) -> None:
         self._shares = shares
         self._party = party
         self.size = 0
+        self._excess = 0  # The part of the size that is beyond the party's share.
 
     def __enter__(self) -> Self:
         return self
@@ -139,34 +149,37 @@ class Hold:
     def set(self, size: int) -> None:
         """For what is in memory already, and cannot be turned away.
 
-        It counts only until the party's share is full. That stops the party, and spares the others.
+        What is beyond the party's share holds back that party, but takes none of the others' room.
         """
-        self._resize(min(size, self.size + self._shares.rest_of_share(self._party)))
+        self._resize(size, max(0, size - self.size + self._excess - self._shares.rest_of_share(self._party)))
 
     def grow_to(self, size: int) -> None:
         """Raises LimitError if there is no room for it. Its own holding does not count against it."""
         shares, own = self._shares, self.size
-        others, free = shares.held_by(self._party) - own, shares.free + own
+        others, free = shares.held_by(self._party) - own, shares.free_for(self._party) + own
         if size > own and not is_within_share(others, min(size, shares.limit), free):
             raise shares.refusal(size - own)
-        self._resize(max(size, own))
+        if size > own:
+            self._resize(size)
 
     def keep(self, size: int) -> None:
         """Adds what may be held for long. Raises LimitError unless there is plenty of room."""
         if not self._shares.has_plenty(self._party, size):
             raise self._shares.refusal(size)
-        self._resize(self.size + size)
+        self._resize(self.size + size, self._excess)
 
     def has_plenty(self, size: int) -> bool:
         return self._shares.has_plenty(self._party, size)
 
     async def wait_for(self, size: int, deadline: float, *, goes_first: bool = False) -> None:
         """In place of what it holds now. Raises LimitError at the deadline."""
+        self._resize(self.size - self._excess)
         held, self.size = self.size, 0
         await self._shares.exchange(self._party, held, size, deadline, goes_first=goes_first)
         self.size = size
 
-    def _resize(self, size: int) -> None:
-        if size != self.size:
-            more, self.size = size - self.size, size
-            self._shares.add(self._party, more)
+    def _resize(self, size: int, excess: int = 0) -> None:
+        if (size, excess) != (self.size, self._excess):
+            more, more_excess = size - self.size, excess - self._excess
+            self.size, self._excess = size, excess
+            self._shares.add(self._party, more, more_excess)
