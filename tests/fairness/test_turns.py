@@ -8,6 +8,7 @@ from tests.fairness.neighbours import CALLERS, Turnstile, assert_limit, neighbou
 from tests.operation.test_faults import hang
 from tests.support.api import account_of, failure
 from tests.support.clock import until
+from tests.support.proxy import proxy_to
 from tests.support.watcher import Watcher
 from tests.support.workload import job, ready_job, task
 
@@ -106,3 +107,16 @@ async def test_one_caller_cannot_take_all_watched_tasks(api, emulator, clock):
         async with clock.skipping_waits():
             await Watcher(quiet.WatchTaskStatistics(job_id="small")).checkpoint()
         assert not large.call.done()
+
+
+async def test_one_caller_cannot_take_all_pollers_of_named_jobs(api, emulator, clock):
+    await api.CreateJob(job=job())
+    async with proxy_to(emulator) as proxy, neighbours(proxy, clock) as (greedy, quiet):
+        proxy.before = lambda seen: hang(seen) if "hung" in seen.path else None
+        calls = [greedy.WatchJobStatistics(job_ids=[f"idle{index}"]) for index in range(64)]
+        await arrived(greedy)
+        calls.append(greedy.WatchJobStatistics(job_ids=[f"hung{index}" for index in range(9)]))
+        await arrived(greedy)
+        await (watcher := Watcher(quiet.WatchJobStatistics(job_ids=["j"]))).checkpoint()
+        assert list(watcher.samples) == ["j"]
+        assert not any(call.done() for call in calls)

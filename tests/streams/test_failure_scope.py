@@ -174,13 +174,15 @@ async def test_a_task_that_cannot_be_decoded_is_read_again_though_no_later_list_
     assert (status(tasks), tasks.samples["a"].state) == ("current", TASK_STATE_COMPLETED)
 
 
-async def test_a_pool_whose_nodes_cannot_be_counted_has_no_counts(rig, api):
+@pytest.mark.parametrize("include_load", [False, True])
+async def test_a_pool_whose_nodes_cannot_be_counted_has_no_counts(rig, api, include_load):
     await api.CreatePool(pool=pool("q"))
     rig.emulator.advance(NODES_READY)
-    everything, named = await rig.watch("pools"), await rig.watch("pools", "q")
-    await rig.tick()
+    everything = await rig.watch("pools", include_load=include_load)
+    named = await rig.watch("pools", "q", include_load=include_load)
+    await rig.tick(2)
     spoil(rig, "/nodecounts", "q", "dedicated")
-    await rig.tick()
+    await rig.tick(2)
     assert [everything.samples[each].HasField("usable_slots") for each in "pq"] == [True, False]
     assert (never_failed(everything), status(named)) == (True, "BAD_REPLY")
 
@@ -191,3 +193,13 @@ async def test_those_who_name_a_pool_hear_why_its_busy_slots_are_unknown(rig):
     named = await rig.watch("pools", "p", include_load=True)
     await rig.tick(2)
     assert (never_failed(everything), status(named)) == (True, "OperationInvalidForCurrentState")
+
+
+async def test_a_query_that_is_refused_for_one_task_costs_the_others_no_statistics(rig):
+    rig.emulator.advance(6000)
+    rig.proxy.before = lambda seen: (
+        INVALID(seen) if seen.path == "/jobs/j/tasks/a" and "$expand" in seen.query else None
+    )
+    odd, good = await rig.watch("tasks", "a"), await rig.watch("tasks", "b")
+    await rig.tick(2)
+    assert (odd.samples["a"].HasField("stats"), good.samples["b"].HasField("stats")) == (False, True)

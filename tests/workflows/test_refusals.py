@@ -6,7 +6,7 @@ import pytest
 from grpc import StatusCode
 
 from batchgate.v1.workflow_pb2 import WAIT_OUTCOME_BLOCKED, WAIT_OUTCOME_SUCCEEDED
-from tests.support.api import serve
+from tests.support.api import failure, serve
 from tests.support.clock import until
 from tests.support.proxy import REFUSAL, proxy_to
 from tests.support.stub import refusal
@@ -119,3 +119,9 @@ async def test_a_late_poll_is_reported_until_it_is_over(api, behind, follow, clo
     await until(lambda: stream.messages and stream.last.poll_failure.reason == "POLL_LATE")
     answered.set()
     await until(lambda: not stream.last.HasField("poll_failure"))
+
+
+async def test_usage_fails_if_batch_refuses_to_give_statistics(behind):
+    gateway, proxy = behind
+    proxy.before = lambda seen: BAD_QUERY(seen) if "$expand" in seen.query else None
+    assert (await failure(gateway.GetUsage(job_ids=["j"]))).reason == "InvalidQueryParameterValue"

@@ -40,12 +40,13 @@ class Reader:
     """Reads an account at a poll's priority. Its arguments are pass-through RPCs' requests.
 
     If Batch refuses a filter or a read mask, it does without. So a read can give more than was asked for.
+    It also does without statistics, unless it `needs_stats`.
     """
 
-    def __init__(self, account: Account, decoder: Decoder) -> None:
+    def __init__(self, account: Account, decoder: Decoder, *, needs_stats: bool = False) -> None:
         self._account = account
         self._decoder = decoder
-        self.queries = Queries(account.clock)
+        self.queries = Queries(account.clock, needs_stats=needs_stats)
         self.batch_time: float | None = None  # Batch's clock at the last reply.
         self.replied_at = -inf  # Our monotonic clock at the last reply or refusal.
 

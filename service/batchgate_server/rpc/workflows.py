@@ -88,7 +88,7 @@ class Workflows:
         await _write_all(call, Tail(self.watches, account, self.clock, request).run(poll_interval(request)))
 
     async def _usage(self, request: GetUsageRequest, call: Call) -> bytes:
-        reader, began = self.watches.reader(call.account(request.account)), self.clock.now()
+        reader, began = self.watches.reader(call.account(request.account), needs_stats=True), self.clock.now()
         call.memory.keep_ids(len(request.job_ids) + len(request.pool_ids))
         if request.group_by not in workflow_pb2.UsageGrouping.values():
             raise InvalidFieldError("group_by", "is no UsageGrouping")

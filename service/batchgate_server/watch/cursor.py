@@ -107,6 +107,11 @@ class Cursor(Generic[S]):
         return self._poller.stale
 
     @property
+    def incomplete(self) -> Mapping[str, Failure]:
+        """Of the whole collection, by key."""
+        return self._poller.incomplete
+
+    @property
     def advanced_at(self) -> float:
         """When the poll that is under way last got further; or now, if there is none."""
         return self._poller.advanced_at

@@ -1,7 +1,8 @@
 """The collections that can be watched."""
 
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import partial
 
 from batchgate.v1.sample_pb2 import JobSample, NodeSample, PoolSample
@@ -13,6 +14,7 @@ from batchgate_server.errors import LimitError, TooLargeError
 from batchgate_server.fairness import fits_alone
 from batchgate_server.watch.cursor import Cursor, TaskCursor
 from batchgate_server.watch.hub import Hub
+from batchgate_server.watch.job_groups import JobGroups
 from batchgate_server.watch.poller import CollectionId
 from batchgate_server.watch.sources.jobs import JobSource
 from batchgate_server.watch.sources.load import LoadCursor, LoadSource
@@ -21,7 +23,6 @@ from batchgate_server.watch.sources.pools import PoolSource
 from batchgate_server.watch.sources.tasks import TaskSource, needs_list
 
 _INPUTS_OF_LOAD = 2  # The pools and the jobs. It can do without nodes.
-_FEW_JOBS = 8  # So few get a poller of their own.
 _BY_NAME = ("",)  # The part that the watchers of various ids share. No key is empty.
 
 
@@ -36,6 +37,7 @@ class Watches:
         self._hub = hub
         self._decoder = decoder
         self._full_list_interval = hub.settings.full_list_interval
+        self._job_groups = defaultdict[str, JobGroups](JobGroups)  # By account.
 
     def pools(
         self, account: Account, interval: float | None, keys: Collection[str] = ()
@@ -59,14 +61,17 @@ class Watches:
 
         return self._hub.join(CollectionId(account.alias, "load"), source, LoadCursor, interval, keys)
 
+    @contextmanager
     def jobs(
         self, account: Account, interval: float | None, keys: Collection[str] = ()
-    ) -> AbstractContextManager[Cursor[JobSample]]:
+    ) -> Iterator[Cursor[JobSample]]:
         def source() -> JobSource:
             return JobSource(self.reader(account), self._hub.clock, self._full_list_interval)
 
-        part = tuple(sorted(keys)) if len(keys) <= _FEW_JOBS else _BY_NAME
-        return self._hub.join(CollectionId(account.alias, "jobs", part=part), source, Cursor, interval, keys)
+        with self._job_groups[account.alias].join(keys) if keys else nullcontext() as group:
+            name = CollectionId(account.alias, "jobs", part=(group or _BY_NAME) if keys else ())
+            with self._hub.join(name, source, Cursor[JobSample], interval, keys) as cursor:
+                yield cursor
 
     def nodes(
         self, account: Account, pool_id: str, interval: float | None
@@ -118,8 +123,8 @@ class Watches:
                 what = f"The wait's jobs have at least {held + error.size:,} tasks"
                 raise TooLargeError(error.setting, error.limit, what) from None
 
-    def reader(self, account: Account) -> Reader:
-        return Reader(account, self._decoder)
+    def reader(self, account: Account, *, needs_stats: bool = False) -> Reader:
+        return Reader(account, self._decoder, needs_stats=needs_stats)
 
 
 def _tasks_of(account: Account, job_id: str) -> CollectionId:

@@ -42,6 +42,7 @@ class _Input(Generic[S]):
         self._cursor = Context().run(lambda: self._stack.enter_context(join(inf)))
         self.read_at = inf  # When the poll that was read last began.
         self.stale: dict[str, BatchError] = {}  # The keys that it could not read.
+        self.incomplete: dict[str, BatchError] = {}  # Those that lack some figures.
         self._is_awaited = False
 
     @property
@@ -63,6 +64,7 @@ class _Input(Generic[S]):
             self._is_awaited = False
         self.read_at = cursor.read_at
         self.stale = {key: failure.error for key, failure in cursor.stale.items()}
+        self.incomplete = {key: failure.error for key, failure in cursor.incomplete.items()}
         return {key: sample async for key, sample in cursor.changes(None) if sample}
 
 
@@ -139,6 +141,7 @@ class LoadSource:
             diff.see(pool)
         diff.drop(diff.held.keys() - pools.keys())
         diff.delta.stale = self._pools.stale
+        diff.delta.incomplete |= self._pools.incomplete
         nodes_read_at = (each.read_at for each in self._nodes.values())
         diff.delta.age = began - min(began, self._pools.read_at, self._jobs.read_at, *nodes_read_at)
         return diff.delta
