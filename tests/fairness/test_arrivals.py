@@ -15,7 +15,7 @@ async def test_work_pauses_until_the_calls_are_in_unless_the_party_is_alone(firs
     arrivals = Arrivals()
     arrivals.note(first)
     arrivals.note(BUSY)
-    work = asyncio.create_task(arrivals.give_way())
+    work = asyncio.create_task(arrivals.give_way(BUSY))
     for _ in range(500):
         await asyncio.sleep(0)
         arrivals.note(BUSY)
@@ -27,9 +27,21 @@ async def test_calls_that_never_stop_do_not_stop_the_work():
     arrivals = Arrivals()
     arrivals.note(Party("quiet"))
     arrivals.note(BUSY)
-    work = asyncio.create_task(arrivals.give_way())
+    work = asyncio.create_task(arrivals.give_way(BUSY))
     async with asyncio.timeout(20):
         while not work.done():
             await asyncio.sleep(0)
             arrivals.note(BUSY)
     assert work.exception() is None
+
+
+async def test_one_partys_calls_do_not_pause_anothers_work():
+    arrivals = Arrivals()
+    arrivals.note(Party("steady"))
+    arrivals.note(BUSY)
+    work, turns = asyncio.create_task(arrivals.give_way(BUSY)), 0
+    while not work.done():
+        await asyncio.sleep(0.001)
+        arrivals.note(Party("steady"))
+        turns += 1
+    assert turns < 20

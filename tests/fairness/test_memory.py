@@ -1,9 +1,14 @@
 """Requests and responses are counted while they are held, and a caller gets only its share."""
 
 import asyncio
+from contextlib import AsyncExitStack
 
-from tests.fairness.neighbours import MIB, Turnstile, assert_limit, neighbours, unread
+from grpc import StatusCode
+
+from tests.fairness.neighbours import CALLERS, MIB, Turnstile, assert_limit, neighbours, unread
+from tests.operation.running import connected
 from tests.support.api import failure, request_type
+from tests.support.callers import pass_seconds
 from tests.support.clock import until
 from tests.support.stub import plain
 from tests.support.watcher import Watcher
@@ -42,9 +47,64 @@ async def test_a_write_that_gets_no_memory_in_time_is_refused_and_not_applied(st
     assert (failed.metadata["applied"], len(stub.requests)) == ("no", 3)
 
 
-async def test_a_request_larger_than_the_memory_is_served_when_it_is_alone(stub, clock):
-    async with neighbours(stub, clock, **{REQUESTS: MIB}) as (greedy, _):
-        await greedy.CreateTask(job_id="j", task=task("t", 20 * LONG))
+async def test_a_request_larger_than_the_memory_is_served_beside_an_open_watch(stub, clock):
+    async with neighbours(stub, clock, **{REQUESTS: MIB}) as (greedy, quiet):
+        await (watcher := Watcher(quiet.WatchPoolStatistics(pool_ids=["p"]))).checkpoint()
+        await greedy.CreateTask(job_id="j", task=task("t", 20 * LONG), timeout=5)
+        assert not watcher.call.done()
+
+
+async def test_a_reply_larger_than_the_memory_is_served_beside_an_unread_one(stub, clock):
+    stub.answer = lambda seen: {
+        "value": [{"id": "t", "commandLine": LONG * (20 if "big" in seen.path else 1)}]
+    }
+    async with neighbours(stub, clock, **{REPLIES: MIB}) as (greedy, quiet):
+        stalled = unread(greedy, "TaskService/ListTasks", job_id="j")
+        await until(lambda: greedy.metric("batchgate_calls_total", method="ListTasks", status="OK"))
+        assert (await quiet.ListTasks(job_id="big", timeout=5)).tasks[0].command_line == 20 * LONG
+        assert await stalled.read()
+
+
+async def test_a_caller_that_is_revoked_before_its_request_is_read_writes_nothing(stub, clock):
+    callers = dict(CALLERS)
+    async with neighbours(stub, clock, callers.copy) as (greedy, _):
+        late = greedy.channel.stream_unary("/batchgate.v1.JobService/DeleteJob")(
+            metadata=greedy.metadata, timeout=1000
+        )
+        await until(lambda: greedy.budget("held", "max_calls", caller="greedy"))
+        del callers["greedy"]
+        pass_seconds(clock)
+        await late.write(request_type("DeleteJob")(job_id="j").SerializeToString())
+        failed = await failure(late)
+    assert (failed.code, failed.metadata["applied"]) == (StatusCode.UNAUTHENTICATED, "no")
+    assert not stub.requests
+
+
+async def test_strangers_on_many_connections_hold_little_memory(stub, clock):
+    async with neighbours(stub, clock) as (_, quiet), AsyncExitStack() as stack:
+        strangers = [
+            await stack.enter_async_context(connected(str(quiet.gateway.address))) for _ in range(20)
+        ]
+        refusals, peak = asyncio.gather(*(failure(each.SubmitTasks()) for each in strangers * 4)), 0
+        while not refusals.done():
+            peak = max(peak, quiet.budget("used", REQUESTS))
+            await asyncio.wait([refusals], timeout=0.05)
+        assert {each.code for each in refusals.result()} == {StatusCode.UNAUTHENTICATED}
+        assert peak <= 16 * MIB
+
+
+async def test_a_submit_that_is_fed_slowly_reserves_little_between_its_messages(api, emulator, clock):
+    await api.CreateJob(job=job("j"))
+    async with neighbours(emulator, clock) as (_, quiet):
+        submit = quiet.SubmitTasks()
+        for number in range(2):
+            await submit.write(request_type("SubmitTasks")(job_id="j", tasks=[task(f"t{number}")]))
+            assert (await submit.read()).results
+        assert quiet.budget("used", REQUESTS) < 1000
+        await submit.write(request_type("SubmitTasks")(tasks=[task("large", LONG)]))
+        await submit.done_writing()
+        assert (await submit.read()).results
+        assert (await submit.read()).summary.created == 3
 
 
 async def test_idle_submits_do_not_keep_their_callers_memory(stub, clock):

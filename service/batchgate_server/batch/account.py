@@ -125,7 +125,7 @@ class Account:
             try:
                 try:
                     if self._budget.held_by(party) > _FEW_REQUESTS:
-                        await self._arrivals.give_way()
+                        await self._arrivals.give_way(party)
                     return await self._attempt(request, read, deadline, attempt)
                 finally:
                     if not request.node:

@@ -1,7 +1,7 @@
 """One limit, and how much of it each party holds.
 
 A party may take more while it holds less than three times what is free. So one party can get three quarters,
-two can get three sevenths each, and there is always room left for one who holds little. No count of the
+two can get three sevenths each, and there is room left for one who holds little. No count of the
 parties is needed. This is Choudhury and Hahne's dynamic threshold, from shared packet buffers.
 """
 
@@ -15,6 +15,7 @@ from batchgate_server.fairness.line import Line, Ticket
 from batchgate_server.fairness.parties import Party
 
 _HELD_TO_FREE = 3
+_LARGEST_PART = 4  # Nothing waits for more than a quarter of a limit, since more may never be free at once.
 
 
 def is_within_share(held: int, size: int, free: int) -> bool:
@@ -42,7 +43,8 @@ class Shares:
     def __init__(self, setting: str, limit: int, clock: Clock) -> None:
         self.setting = setting
         self.limit = limit
-        self.free = limit  # Below zero while one thing that is larger than the limit is held.
+        self.free = limit
+        self.largest = max(1, limit // _LARGEST_PART)
         self._held: dict[Party, int] = {}
         self._excess: dict[Party, int] = {}  # Held beyond the party's share. To the others it is free.
         self._line = Line(clock)
@@ -57,8 +59,7 @@ class Shares:
         return self.free - self._excess.get(party, 0)
 
     def has_room(self, party: Party, size: int) -> bool:
-        """What is larger than the limit has room once nothing else is held."""
-        return is_within_share(self._held.get(party, 0), min(size, self.limit), self.free_for(party))
+        return is_within_share(self._held.get(party, 0), size, self.free_for(party))
 
     def rest_of_share(self, party: Party) -> int:
         """The least that would fill the party's share."""
@@ -157,10 +158,12 @@ class Hold:
         """Raises LimitError if there is no room for it. Its own holding does not count against it."""
         shares, own = self._shares, self.size
         others, free = shares.held_by(self._party) - own, shares.free_for(self._party) + own
-        if size > own and not is_within_share(others, min(size, shares.limit), free):
-            raise shares.refusal(size - own)
-        if size > own:
-            self._resize(size)
+        if (needed := min(size, shares.largest)) > own:
+            if not is_within_share(others, needed, free):
+                raise shares.refusal(needed - own)
+            self._resize(needed)
+        if size > self.size:
+            self.set(size)
 
     def keep(self, size: int) -> None:
         """Adds what may be held for long. Raises LimitError unless there is plenty of room."""
@@ -174,7 +177,7 @@ class Hold:
     async def wait_for(self, size: int, deadline: float, *, goes_first: bool = False) -> None:
         """In place of what it holds now. Raises LimitError at the deadline."""
         self._resize(self.size - self._excess)
-        held, self.size = self.size, 0
+        held, self.size, size = self.size, 0, min(size, self._shares.largest)
         await self._shares.exchange(self._party, held, size, deadline, goes_first=goes_first)
         self.size = size
 

@@ -30,7 +30,8 @@ from batchgate_server.settings import CallerSettings, Settings
 log = structlog.get_logger()
 
 _DEADLINE_MARGIN = 0.05  # Time for our own error to reach the caller, which says more than a timeout.
-_NO_TIMER = nullcontext()
+_NO_TIMER = _NO_TURN = nullcontext()
+_STRANGERS_AT_ONCE = 4  # Whose requests are read for an audit line. More would take the callers' memory.
 
 
 class Dispatcher:
@@ -46,6 +47,7 @@ class Dispatcher:
         self._callers = Callers(None)
         self._calls = InFlight(limits.calls, settings.max_calls_per_caller)
         self._streams = InFlight(limits.streams, settings.max_streams_per_caller)
+        self._strangers = asyncio.Semaphore(_STRANGERS_AT_ONCE)
         self._draining = False
 
     def set_callers(self, callers: Mapping[str, CallerSettings] | None) -> None:
@@ -78,12 +80,14 @@ class Dispatcher:
         return grpc.stream_unary_rpc_method_handler(serve)
 
     async def _serve(self, method: Method, _requests: object, context: Context) -> bytes | None:
-        call = self._begin(method, context)
+        call, callers = self._begin(method, context), self._callers
         try:
             self._identify(call)  # 1. Who is calling?
             await self._admit(method, call)  # 2. Is there room within the limits?
             async with self._time_limit(method, call):  # 3. How long may it run?
                 request = await method.receive(call)  # 4. What do they ask?
+                if self._callers is not callers:  # They changed while the request was awaited.
+                    self._identify(call)
                 _authorize(method, call)  # 5. May they?
                 return await self._work(method, request, call)  # 6. The work itself.
         except asyncio.CancelledError:
@@ -120,7 +124,7 @@ class Dispatcher:
         current_party.set(call.party)
         limits.arrivals.note(call.party)
         if in_flight.is_busy(call.party):
-            await limits.arrivals.give_way()
+            await limits.arrivals.give_way(call.party)
             self._identify(call)  # The callers may have changed meanwhile.
         if self._draining:
             raise ShuttingDownError
@@ -168,7 +172,7 @@ class Dispatcher:
         call.code, call.reason, call.failure = failure.code, failure.reason, failure.to_status()
         error.__traceback__ = None  # Its frames may hold both the request and the error: a cycle.
         if method.is_audited and call not in self._in_flight(method).calls:
-            call.request = await method.outline(call)
+            call.request = await method.outline(call, _NO_TURN if call.caller else self._strangers)
 
     def _record(self, method: Method, call: Call) -> None:
         seconds, status = time.perf_counter() - call.started, call.code.name

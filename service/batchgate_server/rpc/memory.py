@@ -28,17 +28,17 @@ class CallMemory:
         self._response = Hold(limits.reply_memory, party)
         self.kept = Hold(limits.request_memory, party)  # What the handler has made of its requests.
 
-    async def read(self, context: Any, largest: int, deadline: float) -> bytes | None:
+    async def read(self, context: Any, expected: int, deadline: float) -> bytes | None:
         """The next message, or None at the end. Raises LimitError if there is no room for it in time.
 
         gRPC takes in only the start of a message until it is asked for it. Its size is not known before, so
-        there must be room for the `largest`.
+        there must be room for the `expected` size.
         """
         limits, request = self._limits, self._request
         if not limits.reply_memory.has_room(self._party, 1):  # Each call adds a response to the unread ones.
             with Hold(limits.reply_memory, self._party) as hold:
                 await hold.wait_for(1, deadline)
-        await request.wait_for(min(largest, limits.request_memory.limit // _RECEIVED_AT_ONCE), deadline)
+        await request.wait_for(min(expected, limits.request_memory.limit // _RECEIVED_AT_ONCE), deadline)
         lapse = asyncio.get_running_loop().call_later(_SLOW_SENDER, request.release)
         try:
             data = await context.read()

@@ -3,7 +3,7 @@
 import asyncio
 import math
 from collections.abc import AsyncIterator
-from contextlib import suppress
+from contextlib import AbstractAsyncContextManager, suppress
 from typing import Any
 
 import grpc
@@ -45,17 +45,23 @@ class Method:
         call.request = self._parse(data or b"")
         return self._stream(call) if self.takes_stream else call.request
 
-    async def outline(self, call: Call) -> Any:
+    async def outline(self, call: Call, turn: AbstractAsyncContextManager[None]) -> Any:
         """The account and target of a write that was turned away before its request was read."""
         with suppress(DecodeError, LimitError, TimeoutError, grpc.aio.BaseError):
-            async with asyncio.timeout(_FIRST_MESSAGE_WAIT):
+            async with asyncio.timeout(_FIRST_MESSAGE_WAIT), turn:
                 if (data := await self._read(call, math.inf)) is not None:
                     return outline_type(self._request_type.DESCRIPTOR).FromString(data)
         return None
 
     async def _stream(self, call: Call) -> AsyncIterator[Any]:
+        """Room for the largest message would be held through each pause of a slow sender.
+
+        So a message is expected to be like the last. Not so the second: the first may only name the job.
+        """
         yield call.request
-        while (data := await self._read(call, math.inf)) is not None:
+        expected = self._max_request_bytes
+        while (data := await call.memory.read(call.context, expected, math.inf)) is not None:
+            expected = len(data)
             yield self._parse(data)
 
     async def _read(self, call: Call, deadline: float) -> bytes | None:
