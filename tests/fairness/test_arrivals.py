@@ -6,6 +6,8 @@ import pytest
 
 from batchgate_server.fairness import Party
 from batchgate_server.fairness.arrivals import Arrivals
+from tests.fairness.neighbours import Turnstile, neighbours
+from tests.support.clock import until
 
 BUSY = Party("busy")
 
@@ -45,3 +47,13 @@ async def test_one_partys_calls_do_not_pause_anothers_work():
         arrivals.note(Party("steady"))
         turns += 1
     assert turns < 20
+
+
+async def test_a_caller_with_few_calls_open_is_never_paused(stub, clock, monkeypatch):
+    monkeypatch.setattr(Arrivals, "give_way", lambda *_: asyncio.Event().wait())
+    stub.answer = turnstile = Turnstile()
+    async with neighbours(stub, clock) as (steady, _):
+        calls = [steady.ListPools() for _ in range(32)]
+        await until(lambda: len(stub.requests) == len(calls))
+        turnstile.let_through(len(calls))
+        await asyncio.gather(*calls)

@@ -54,8 +54,7 @@ class Account:
         self.endpoint = endpoint
         self._transport = transport
         self._budget = budget
-        self._arrivals = limits.arrivals
-        self._reply_memory = limits.reply_memory
+        self._limits = limits
         self._node_reads = NodeReads(limits.node_reads, clock)
         self.clock = clock
         self._metrics = metrics
@@ -88,7 +87,7 @@ class Account:
 
         To wait with it half read would hold a place in the budget, and memory that others wait for.
         """
-        with Hold(self._reply_memory, GATEWAY if is_poll else current_party.get()) as memory:
+        with Hold(self._limits.reply_memory, GATEWAY if is_poll else current_party.get()) as memory:
             needed = 0
 
             def count(size: int) -> None:
@@ -124,8 +123,8 @@ class Account:
             attempt = Attempt()
             try:
                 try:
-                    if self._budget.held_by(party) > _FEW_REQUESTS:
-                        await self._arrivals.give_way(party)
+                    if self._budget.held_by(party) > _FEW_REQUESTS and self._limits.is_busy(party):
+                        await self._limits.arrivals.give_way(party)
                     return await self._attempt(request, read, deadline, attempt)
                 finally:
                     if not request.node:

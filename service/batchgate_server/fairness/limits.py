@@ -4,9 +4,11 @@ import sys
 
 from batchgate_server.clock import Clock
 from batchgate_server.fairness.arrivals import Arrivals
+from batchgate_server.fairness.parties import Party
 from batchgate_server.fairness.shares import Shares, Use
 from batchgate_server.settings import Settings
 
+_MANY_CALLS = 64
 _USUAL_NODE_READS = 128
 _SPARE_FILES = 64  # For gRPC's and the event loop's own, the metrics listener, signing in and renewed files.
 
@@ -24,6 +26,10 @@ class Limits:
         self.reply_memory = Shares("max_reply_memory", settings.max_reply_memory, clock)
         self.calls = Shares("max_calls", settings.max_calls, clock)
         self.streams = Shares("max_streams", settings.max_streams, clock)
+
+    def is_busy(self, party: Party) -> bool:
+        """Whether it has so many calls open that more of them may be piling up."""
+        return max(self.calls.held_by(party), self.streams.held_by(party)) > _MANY_CALLS
 
     def uses(self) -> list[Use]:
         shared = self.calls, self.streams, self.request_memory, self.reply_memory, self.node_reads

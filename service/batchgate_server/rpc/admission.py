@@ -3,10 +3,8 @@
 import asyncio
 
 from batchgate_server.errors import LimitError
-from batchgate_server.fairness import Party, Shares
+from batchgate_server.fairness import Shares
 from batchgate_server.rpc.calls import Call
-
-_MANY = 64
 
 
 class InFlight:
@@ -18,9 +16,6 @@ class InFlight:
         self.calls: set[Call] = set()
         self.is_empty = asyncio.Event()
         self.is_empty.set()
-
-    def is_busy(self, party: Party) -> bool:
-        return self._shares.held_by(party) > _MANY
 
     def enter(self, call: Call) -> None:
         shares, party = self._shares, call.party

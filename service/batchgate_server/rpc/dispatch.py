@@ -123,7 +123,7 @@ class Dispatcher:
             call.memory = CallMemory(limits, call.party)
         current_party.set(call.party)
         limits.arrivals.note(call.party)
-        if in_flight.is_busy(call.party):
+        if limits.is_busy(call.party):
             await limits.arrivals.give_way(call.party)
             self._identify(call)  # The callers may have changed meanwhile.
         if self._draining:
