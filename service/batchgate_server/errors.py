@@ -23,4 +23,4 @@ class TooLargeError(LimitError):
 
     def __init__(self, setting: str, limit: int, what: str) -> None:
         super().__init__(setting, limit)
-        self.args = (f"{what}, which is too many for one call: {setting} is {limit}.",)
+        self.args = (f"{what}, which is more than one caller's share: {setting} is {limit}.",)

@@ -17,7 +17,7 @@ from batchgate_server.clock import Clock
 from batchgate_server.exporter import run_exporter
 from batchgate_server.fairness import Limits
 from batchgate_server.fairness.collector import UseCollector
-from batchgate_server.logs import DROPPED_LINES
+from batchgate_server.logs import DROPPED_LINES, UNWRITTEN_BYTES
 from batchgate_server.metrics import Metrics
 from batchgate_server.monitoring import MonitoringServer
 from batchgate_server.renewal import Renewals
@@ -76,6 +76,7 @@ async def run_gateway(
     supervisor = Supervisor(clock, metrics, on_giving_up)
     renewals = Renewals(clock, supervisor)
     metrics.registry.register(DROPPED_LINES)
+    metrics.registry.register(UNWRITTEN_BYTES)
     async with AsyncExitStack() as stack:
         stack.callback(renewals.stop)
         limits = Limits(

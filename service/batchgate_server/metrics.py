@@ -36,6 +36,14 @@ class Metrics:
         self.calls = _by_labels(
             Counter("batchgate_calls_total", "Finished gRPC calls.", ["method", "status"], registry=registry)
         )
+        self.refusals = _by_labels(
+            Counter(
+                "batchgate_budget_refusals_total",
+                "Calls that ended for lack of room within a limit.",
+                ["setting", "caller"],
+                registry=registry,
+            )
+        )
         self.call_seconds = _by_labels(
             Histogram(
                 "batchgate_call_duration_seconds",

@@ -91,3 +91,11 @@ async def test_health_prints_nothing_of_an_answer_that_is_not_http():
         result = await asyncio.to_thread(CliRunner().invoke, health, ["--metrics-listen", str(port)])
     assert result.exit_code == 1
     assert result.stderr == f"Error: 127.0.0.1:{port} does not answer in HTTP: is it the gRPC port?\n"
+
+
+@pytest.mark.parametrize(("typed", "size"), [("256MiB", 2**28), ("2 GB", 2 * 10**9), ("3000000", 3_000_000)])
+def test_a_size_may_have_a_unit(tmp_path, monkeypatch, typed, size):
+    (config := tmp_path / "gateway.toml").write_text(f'max_request_memory = "{typed}"')
+    monkeypatch.setenv("BATCHGATE_MAX_REPLY_MEMORY", typed)
+    settings = load({}, config, emulator=True).settings
+    assert (settings.max_request_memory, settings.max_reply_memory) == (size, size)

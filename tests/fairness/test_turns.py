@@ -78,6 +78,7 @@ async def test_one_connection_cannot_take_all_calls(stub, clock):
         refusal = await failure(greedy.ListPools(timeout=5))
         assert_limit(refusal, "max_calls")
         assert "share" in refusal.message
+        assert quiet.metric("batchgate_budget_refusals_total", setting="max_calls", caller="(anonymous)") == 1
         await quiet.GetGatewayInfo()
 
 

@@ -12,7 +12,7 @@ from pathlib import Path
 import grpc
 import pytest
 
-from batchgate_server.logs import DROPPED_LINES
+from batchgate_server.logs import DROPPED_LINES, UNWRITTEN_BYTES
 from batchgate_server.logs.output import Output
 from tests.operation.running import connected, environment
 from tests.support.api import failure
@@ -171,6 +171,7 @@ def test_a_full_queue_drops_audit_lines_last_and_says_how_many(is_blocking):
     for number in range(4000):
         output.put(b"%d %s\n" % (number, b"x" * 10_000), is_audit=number % 2 == 1)
     lost = {kind: count - before[kind] for kind, count in dropped().items()}
+    assert UNWRITTEN_BYTES.collect()[0].samples[0].value >= 8 * 2**20
 
     kept, told = [], [0, 0]
     with os.fdopen(source, "rb") as reader:
@@ -182,6 +183,7 @@ def test_a_full_queue_drops_audit_lines_last_and_says_how_many(is_blocking):
                     kept.append(int(number))
         assert output.flush()
     os.close(sink)
+    assert UNWRITTEN_BYTES.collect()[0].samples[0].value == 0
     assert told == [lost["audit"] + lost["other"], lost["audit"]]
     assert 0 < lost["audit"] < lost["other"]
     assert 8 * 2**20 <= len(kept) * 10_006 < 17 * 2**20

@@ -15,9 +15,9 @@ from structlog.typing import EventDict, WrappedLogger
 
 from batchgate_server.logs.diversion import diverted
 from batchgate_server.logs.lines import as_json, for_terminal, line_of
-from batchgate_server.logs.output import DROPPED_LINES, Output
+from batchgate_server.logs.output import DROPPED_LINES, UNWRITTEN_BYTES, Output
 
-__all__ = ["DROPPED_LINES", "Say", "to_standard_error"]
+__all__ = ["DROPPED_LINES", "UNWRITTEN_BYTES", "Say", "to_standard_error"]
 
 Say = Callable[[str], None]
 

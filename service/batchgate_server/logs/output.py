@@ -17,6 +17,11 @@ DROPPED_LINES = prometheus_client.Counter(
     ["kind"],
     registry=None,
 )
+UNWRITTEN_BYTES = prometheus_client.Gauge(
+    "batchgate_log_unwritten_bytes",
+    "Bytes of log lines that standard error has not taken yet.",
+    registry=None,
+)
 _DROPPED = {True: DROPPED_LINES.labels("audit"), False: DROPPED_LINES.labels("other")}
 
 # In bytes that wait. As many again may be on their way out.
@@ -43,7 +48,8 @@ class Output:
         self._is_hurried = False
         self._dropped: Counter[bool] = Counter()  # Since the last notice, by whether they were audit lines.
         self._flushes: list[Event] = []
-        self._bytes_written = 0
+        self._bytes_written = self._bytes_in_hand = 0
+        UNWRITTEN_BYTES.set_function(lambda: len(self._waiting) + self._bytes_in_hand)
         Thread(target=self._run, name="log", daemon=True).start()
 
     def put(self, line: bytes, *, is_audit: bool) -> None:
@@ -98,6 +104,7 @@ class Output:
 
     def _write(self, rest: memoryview) -> None:
         """A failure counts as a stall: a disk may get room again, and a named pipe a new reader."""
+        self._bytes_in_hand = len(rest)
         while rest:
             try:
                 count = os.write(self._descriptor, rest[:_PIECE])
@@ -107,4 +114,4 @@ class Output:
                 time.sleep(_RETRY_AFTER)
             else:
                 rest = rest[count:]
-                self._bytes_written += count
+                self._bytes_written, self._bytes_in_hand = self._bytes_written + count, len(rest)

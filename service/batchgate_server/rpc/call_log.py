@@ -16,6 +16,8 @@ def log_call(
     method: str, call: Call, status: str, reason: str | None, seconds: float, *, audit: bool
 ) -> None:
     extra: dict[str, Any] = {"reason": reason[:_LONGEST]} if reason else {}
+    if call.setting:
+        extra["setting"] = call.setting
     if call.caller and call.caller.name:
         extra["caller"] = call.caller.name
     account = call.alias

@@ -55,6 +55,7 @@ class Call:
     first_write: asyncio.Future[None] | None = None
     code: StatusCode = StatusCode.OK
     reason: str | None = None
+    setting: str | None = None  # The limit that had no room for it.
     failure: Status | None = None  # What the caller is told, unless they have left.
     _account: Account | None = None
 

@@ -13,9 +13,9 @@ from google.protobuf.descriptor import MethodDescriptor
 from google.rpc.status_pb2 import Status
 from grpc import StatusCode
 
-from batchgate_server.batch.errors import BatchError, NoReplyError
+from batchgate_server.batch.errors import BatchError, NoReplyError, NoRoomError
 from batchgate_server.clock import Clock
-from batchgate_server.errors import BUG_MESSAGE, ShuttingDownError
+from batchgate_server.errors import BUG_MESSAGE, LimitError, ShuttingDownError
 from batchgate_server.fairness import Limits, Party, current_party
 from batchgate_server.metrics import Metrics
 from batchgate_server.rpc.admission import InFlight
@@ -170,6 +170,9 @@ class Dispatcher:
             return
         failure = _failure(error, call, is_write=method.handler.is_write)
         call.code, call.reason, call.failure = failure.code, failure.reason, failure.to_status()
+        if isinstance(error, LimitError | NoRoomError):
+            call.setting = error.setting
+            self._metrics.refusals(error.setting, call.party.name).inc()
         error.__traceback__ = None  # Its frames may hold both the request and the error: a cycle.
         if method.is_audited and call not in self._in_flight(method).calls:
             call.request = await method.outline(call, _NO_TURN if call.caller else self._strangers)

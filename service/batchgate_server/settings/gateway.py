@@ -8,7 +8,7 @@ from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 from batchgate_server.settings.accounts import AccountSettings, EntraKind, Scope
 from batchgate_server.settings.files import OptionalFile
 from batchgate_server.settings.labels import MetadataNames
-from batchgate_server.settings.values import Address, ApiVersion, Count, Listen, Names, Number
+from batchgate_server.settings.values import Address, ApiVersion, Bytes, Count, Listen, Names, Number
 
 
 class Settings(BaseSettings):
@@ -25,10 +25,10 @@ class Settings(BaseSettings):
     full_list_interval: Number = Field(default=600.0, gt=0, allow_inf_nan=False)
     default_deadline: Number = Field(default=120.0, gt=0, allow_inf_nan=False)
     max_connection_age: Number = Field(default=1800.0, gt=0, le=2_000_000)
-    max_request_bytes: Count = Field(default=4 * 2**20, ge=1024, lt=2**31)
-    max_reply_bytes: Count = Field(default=64 * 2**20, ge=1024)
-    max_request_memory: Count = Field(default=256 * 2**20, ge=2**20)
-    max_reply_memory: Count = Field(default=192 * 2**20, ge=2**20)
+    max_request_bytes: Bytes = Field(default=4 * 2**20, ge=1024, lt=2**31)
+    max_reply_bytes: Bytes = Field(default=64 * 2**20, ge=1024)
+    max_request_memory: Bytes = Field(default=256 * 2**20, ge=2**20)
+    max_reply_memory: Bytes = Field(default=192 * 2**20, ge=2**20)
     max_node_reads: Count | None = Field(default=None, ge=1)
     max_calls: Count = Field(default=10_000, ge=1)
     max_calls_per_caller: Count = Field(default=2_000, ge=1)

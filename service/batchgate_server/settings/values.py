@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass
 from typing import Annotated, Self
 
-from pydantic import AfterValidator, BeforeValidator, PlainValidator, ValidationError
+from pydantic import AfterValidator, BeforeValidator, ByteSize, PlainValidator, TypeAdapter, ValidationError
 from pydantic_settings import NoDecode
 from yarl import URL
 
@@ -91,7 +91,18 @@ def _not_a_switch(value: object) -> object:
     return value
 
 
+def _bytes(value: object) -> object:
+    """A plain number is left to be read as any other."""
+    if not (isinstance(value, str) and value.strip()[-1:].isalpha()):
+        return value
+    try:
+        return int(TypeAdapter(ByteSize).validate_python(value.strip()))
+    except ValidationError:
+        raise ValueError(f"must be a size, such as 256MiB, not {value!r}") from None
+
+
 Count = Annotated[int, BeforeValidator(_not_a_switch)]
+Bytes = Annotated[Count, BeforeValidator(_bytes)]
 Number = Annotated[float, BeforeValidator(_not_a_switch)]
 Listen = Annotated[Address, NoDecode, PlainValidator(Address.parse)]
 Endpoint = Annotated[str, AfterValidator(_endpoint)]

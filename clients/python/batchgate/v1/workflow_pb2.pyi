@@ -261,7 +261,7 @@ class SubmitSummary(_message.Message):
     created: _builtins.int
     """Tasks that this call added."""
     already_submitted: _builtins.int
-    """Tasks that the job already had."""
+    """Tasks that the job already had. That includes tasks that this call stored, if their reply was lost."""
     conflict: _builtins.int
     """Tasks with the outcome CONFLICT."""
     rejected: _builtins.int
