@@ -7,7 +7,7 @@ import pytest
 from grpc import StatusCode
 
 import batchgate
-from tests.support.api import failure, serve
+from tests.support.api import serve
 from tests.support.clock import until
 from tests.support.workload import job, pool, task
 
@@ -124,7 +124,7 @@ async def test_a_job_that_is_too_large_is_so_only_for_those_who_ask_for_all_of_i
         aclosing(client.watch_tasks("j0", ["t0"], **SOON)) as few,
     ):
         await anext(few)
-        for _ in range(2):  # The second time, the first refusal still stands.
+        for _ in range(2):
             assert "Job j0 has 4 tasks" in (await refusal(client, wait_for("j0"))).message
-        bystander = await failure(api.WatchTaskStatistics(job_id="j0", task_ids=["t1"]))
-    assert (bystander.metadata, bystander.retry_after) == ({"setting": "max_watched_tasks"}, 1)
+        bystander = await api.WatchTaskStatistics(job_id="j0", task_ids=["t1"], timeout=20).read()
+    assert [each.id for each in bystander.updated] == ["t1"]
