@@ -5,7 +5,6 @@ two can get three sevenths each, and there is room left for one who holds little
 parties is needed. This is Choudhury and Hahne's dynamic threshold, from shared packet buffers.
 """
 
-import math
 from collections.abc import Mapping
 from typing import NamedTuple, Self
 
@@ -59,12 +58,24 @@ class Shares:
         return self.free - self._excess.get(party, 0)
 
     def has_room(self, party: Party, size: int) -> bool:
-        return is_within_share(self._held.get(party, 0), size, self.free_for(party))
+        return is_within_share(self._held.get(party, 0), size, self.free - self._excess.get(party, 0))
+
+    def take(self, party: Party, size: int) -> bool:
+        """Counts it if there is room for it now, and nothing of the party's is waiting."""
+        held = self._held.get(party, 0)
+        if party in self._line.by_party or not is_within_share(
+            held, size, self.free - self._excess.get(party, 0)
+        ):
+            return False
+        if size:
+            self.free -= size
+            self._held[party] = held + size
+        return True
 
     def rest_of_share(self, party: Party) -> int:
         """The least that would fill the party's share."""
-        rest = _HELD_TO_FREE * self.free_for(party) - self._held.get(party, 0)
-        return max(0, math.ceil(rest / (_HELD_TO_FREE + 1)))
+        rest = _HELD_TO_FREE * (self.free - self._excess.get(party, 0)) - self._held.get(party, 0)
+        return (rest + _HELD_TO_FREE) // (_HELD_TO_FREE + 1) if rest > 0 else 0
 
     def has_plenty(self, party: Party, size: int) -> bool:
         """For what may be held for long: it stops at half, so that the party's other work still has room."""
@@ -91,8 +102,7 @@ class Shares:
 
         Those who wait hold nothing, so they never wait for each other.
         """
-        if not held and party not in self._line.by_party and self.has_room(party, size):
-            self._count(party, size)
+        if not held and self.take(party, size):
             return
         self._line.add(ticket := Ticket(party, deadline, size), goes_first=goes_first)
         self._count(party, -held)
@@ -145,17 +155,29 @@ class Hold:
         self.release()
 
     def release(self, *_: object) -> None:
-        self._resize(0)
+        if self.size:
+            size, excess, self.size, self._excess = self.size, self._excess, 0, 0
+            self._shares.add(self._party, -size, -excess)
+
+    def take(self, size: int) -> bool:
+        """Whether it now holds so much, without a wait. Only one that held nothing can."""
+        if self.size or size > self._shares.largest or not self._shares.take(self._party, size):
+            return False
+        self.size = size
+        return True
 
     def set(self, size: int) -> None:
         """For what is in memory already, and cannot be turned away.
 
         What is beyond the party's share holds back that party, but takes none of the others' room.
         """
-        self._resize(size, max(0, size - self.size + self._excess - self._shares.rest_of_share(self._party)))
+        more = size - self.size + self._excess
+        self._resize(size, max(0, more - self._shares.rest_of_share(self._party)) if more > 0 else 0)
 
     def grow_to(self, size: int) -> None:
         """Raises LimitError if there is no room for it. Its own holding does not count against it."""
+        if self.take(size):
+            return
         shares, own = self._shares, self.size
         others, free = shares.held_by(self._party) - own, shares.free_for(self._party) + own
         if (needed := min(size, shares.largest)) > own:

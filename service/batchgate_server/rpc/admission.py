@@ -21,9 +21,8 @@ class InFlight:
         shares, party = self._shares, call.party
         if not party.connection and shares.held_by(party) >= self._max_each:
             raise LimitError(f"{shares.setting}_per_caller", self._max_each)
-        if not shares.has_room(party, 1):
+        if not shares.take(party, 1):
             raise shares.refusal(1)
-        shares.add(party, 1)
         self.calls.add(call)
         self.is_empty.clear()
 

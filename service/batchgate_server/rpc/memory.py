@@ -38,7 +38,8 @@ class CallMemory:
         if not limits.reply_memory.has_room(self._party, 1):  # Each call adds a response to the unread ones.
             with Hold(limits.reply_memory, self._party) as hold:
                 await hold.wait_for(1, deadline)
-        await request.wait_for(min(expected, limits.request_memory.limit // _RECEIVED_AT_ONCE), deadline)
+        if not request.take(expected := min(expected, limits.request_memory.limit // _RECEIVED_AT_ONCE)):
+            await request.wait_for(expected, deadline)
         lapse = asyncio.get_running_loop().call_later(_SLOW_SENDER, request.release)
         try:
             data = await context.read()
