@@ -91,7 +91,9 @@ async def test_a_proxy_that_refuses_a_tunnel_is_named(no_task_left_behind, monke
     assert "hunter2" not in failed.message
 
 
-async def test_a_bulk_add_gets_the_two_minutes_that_batch_may_take(stub, stub_api, monkeypatch):
+async def test_a_bulk_add_gets_the_two_minutes_that_batch_may_take(
+    no_task_left_behind, stub, clock, monkeypatch
+):
     loop, adds = asyncio.get_running_loop(), []
 
     async def answer(seen):
@@ -106,4 +108,5 @@ async def test_a_bulk_add_gets_the_two_minutes_that_batch_may_take(stub, stub_ap
         return all_stored(seen)
 
     stub.answer = answer
-    assert ((await submit(stub_api, [task()])).outcomes, len(adds)) == (["CREATED"], 1)
+    async with serve(stub, clock) as api:
+        assert ((await submit(api, [task()])).outcomes, len(adds)) == (["CREATED"], 1)

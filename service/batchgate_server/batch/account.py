@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager, nullcontext, suppress
+from contextlib import asynccontextmanager
 from typing import TypeVar
 
 import aiohttp
@@ -36,7 +36,6 @@ ATTEMPTS = 4  # For failures. A throttled request is tried for as long as its de
 _POLL_PATIENCE = 60.0
 _LARGE_PAGE = 4 * 2**20
 _FEW_REQUESTS = 4
-_NO_NODE = nullcontext()
 
 
 class Account:
@@ -67,11 +66,13 @@ class Account:
 
     async def send(self, request: Request, deadline: float) -> Reply:
         """The reply, if it is the operation's success or a 304. Otherwise a BatchError, by the deadline."""
-        return await self._fetch(request, deadline, is_poll=False)
+        fetch = self._fetch_from_node if request.node else self._fetch
+        return await fetch(request, deadline, is_poll=False)
 
     async def poll(self, request: Request) -> Reply:
         """As `send`, for the gateway's own reads, which yield to calls."""
-        return await self._fetch(request, self.clock.monotonic() + _POLL_PATIENCE, is_poll=True)
+        fetch = self._fetch_from_node if request.node else self._fetch
+        return await fetch(request, self.clock.monotonic() + _POLL_PATIENCE, is_poll=True)
 
     @asynccontextmanager
     async def downloading(self, node: str, deadline: float) -> AsyncIterator[Open]:
@@ -87,26 +88,32 @@ class Account:
 
         To wait with it half read would hold a place in the budget, and memory that others wait for.
         """
-        with Hold(self._limits.reply_memory, GATEWAY if is_poll else current_party.get()) as memory:
-            needed = 0
+        memory, needed = Hold(self._limits.reply_memory, GATEWAY if is_poll else current_party.get()), 0
 
-            def count(size: int) -> None:
-                nonlocal needed
-                needed = size
-                (memory.grow_to if request.is_read else memory.set)(size)
+        def count(size: int) -> None:
+            nonlocal needed
+            needed = size
+            (memory.grow_to if request.is_read else memory.set)(size)
 
-            async def read(request: Request, response: aiohttp.ClientResponse) -> Reply:
-                check_shape(request, reply := await self._transport.read(response, count))
-                return reply
+        async def read(request: Request, response: aiohttp.ClientResponse) -> Reply:
+            check_shape(request, reply := await self._transport.read(response, count))
+            return reply
 
-            async with self._node_reads.place(request.node, deadline) if request.node else _NO_NODE:
-                while True:
-                    with suppress(LimitError):
-                        return await self._persist(request, read, deadline, is_poll=is_poll)
-                    try:
-                        await memory.wait_for(max(2 * needed, _LARGE_PAGE), deadline)
-                    except LimitError as error:
-                        raise NoRoomError(error.setting, str(error)) from None
+        try:
+            while True:
+                try:
+                    return await self._persist(request, read, deadline, is_poll=is_poll)
+                except LimitError:
+                    pass
+                await memory.wait_for(max(2 * needed, _LARGE_PAGE), deadline)
+        except LimitError as error:
+            raise NoRoomError(error.setting, str(error)) from None
+        finally:
+            memory.release()
+
+    async def _fetch_from_node(self, request: Request, deadline: float, *, is_poll: bool) -> Reply:
+        async with self._node_reads.place(request.node, deadline):
+            return await self._fetch(request, deadline, is_poll=is_poll)
 
     async def _persist(self, request: Request, read: _Read[T], deadline: float, *, is_poll: bool) -> T:
         party = current_party.get()

@@ -4,11 +4,13 @@ import sys
 
 from batchgate_server.clock import Clock
 from batchgate_server.fairness.arrivals import Arrivals
+from batchgate_server.fairness.lapses import Lapses
 from batchgate_server.fairness.parties import Party
 from batchgate_server.fairness.shares import Shares, Use
 from batchgate_server.settings import Settings
 
 _MANY_CALLS = 64
+_SLOW_SENDER = 0.5  # Seconds of the network's time. A sender that is idle must not keep its room.
 _USUAL_NODE_READS = 128
 _SPARE_FILES = 64  # For gRPC's and the event loop's own, the metrics listener, signing in and renewed files.
 
@@ -21,6 +23,7 @@ class Limits:
         # From callers. They get half at least, since many accounts are seldom all at their caps.
         self.connections = max(files - requests_in_flight - node_reads - _SPARE_FILES, files // 2)
         self.arrivals = Arrivals()
+        self.slow_senders = Lapses(_SLOW_SENDER)
         self.node_reads = Shares("max_node_reads", node_reads, clock)
         self.request_memory = Shares("max_request_memory", settings.max_request_memory, clock)
         self.reply_memory = Shares("max_reply_memory", settings.max_reply_memory, clock)
@@ -29,7 +32,7 @@ class Limits:
 
     def is_busy(self, party: Party) -> bool:
         """Whether it has so many calls open that more of them may be piling up."""
-        return max(self.calls.held_by(party), self.streams.held_by(party)) > _MANY_CALLS
+        return self.calls.held_by(party) > _MANY_CALLS or self.streams.held_by(party) > _MANY_CALLS
 
     def uses(self) -> list[Use]:
         shared = self.calls, self.streams, self.request_memory, self.reply_memory, self.node_reads

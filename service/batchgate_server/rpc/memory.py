@@ -1,6 +1,5 @@
 """What a call holds in memory: its request until it ends, and each response until that is written."""
 
-import asyncio
 from typing import Any
 
 import grpc
@@ -15,7 +14,6 @@ _SMALL_WRITE = 4 * 2**10  # A stream may always have this much on its way.
 _BYTES_OF_AN_ID = 256  # In the request's, the cursor's and the poller's tables.
 _FEW_IDS = 64
 _RECEIVED_AT_ONCE = 64
-_SLOW_SENDER = 0.5  # Seconds of the network's time. A sender that is idle must not keep its room.
 
 
 class CallMemory:
@@ -40,11 +38,11 @@ class CallMemory:
                 await hold.wait_for(1, deadline)
         if not request.take(expected := min(expected, limits.request_memory.limit // _RECEIVED_AT_ONCE)):
             await request.wait_for(expected, deadline)
-        lapse = asyncio.get_running_loop().call_later(_SLOW_SENDER, request.release)
+        limits.slow_senders.start(request)
         try:
             data = await context.read()
         finally:
-            lapse.cancel()
+            limits.slow_senders.cancel(request)
         if data is grpc.aio.EOF:
             request.release()
             return None

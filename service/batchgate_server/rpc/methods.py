@@ -2,7 +2,7 @@
 
 import asyncio
 import math
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable
 from contextlib import AbstractAsyncContextManager, suppress
 from typing import Any
 
@@ -64,8 +64,8 @@ class Method:
             expected = len(data)
             yield self._parse(data)
 
-    async def _read(self, call: Call, deadline: float) -> bytes | None:
-        return await call.memory.read(call.context, self._max_request_bytes, deadline)
+    def _read(self, call: Call, deadline: float) -> Awaitable[bytes | None]:
+        return call.memory.read(call.context, self._max_request_bytes, deadline)
 
     def _parse(self, data: bytes) -> Any:
         try:
