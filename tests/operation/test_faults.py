@@ -9,7 +9,7 @@ import pytest
 from aiohttp import web
 from grpc import StatusCode
 
-from batchgate_server.batch import account, reader
+from batchgate_server.batch import account, chain
 from tests.support.api import account_of, failure, serve
 from tests.support.stub import StubBatch, plain
 from tests.support.watcher import Watcher
@@ -213,7 +213,7 @@ async def test_a_next_link_to_another_host_is_read_from_batch_itself(api, stub, 
     ids=["to itself", "in a ring", "on and on"],
 )
 async def test_next_links_that_never_end_fail_the_gateways_own_listings(api, stub, monkeypatch, following):
-    monkeypatch.setattr(reader, "_MAX_PAGES", 10)
+    monkeypatch.setattr(chain, "_MAX_PAGES", 10)
     stub.answer = lambda seen: page(f"/next?$skiptoken={following(int(seen.query.get('$skiptoken', 0)))}")
     failed = await failure(api.GetUsage(timeout=10))
     assert (failed.reason, failed.code) == ("BAD_REPLY", INTERNAL)

@@ -22,8 +22,8 @@ FOR_READERS = """
     GetNodeExtension GetNodeFileProperties GetPool GetTask GetTaskFileProperties GetUsage JobScheduleExists
     ListApplications ListJobPreparationAndReleaseTaskStatus ListJobSchedules ListJobs ListJobsFromSchedule
     ListNodeExtensions ListNodeFiles ListNodes ListPoolNodeCounts ListPools ListSubtasks ListSupportedImages
-    ListTaskFiles ListTasks PoolExists WaitForTasks WatchJobStatistics WatchNodeStatistics WatchPoolStatistics
-    WatchTaskStatistics
+    ListTaskFiles ListTasks PoolExists ScanTasks WaitForTasks WatchJobStatistics WatchNodeStatistics
+    WatchPoolStatistics WatchTaskStatistics
 """
 FOR_CONTRIBUTORS = """
     CreateJob CreateJobSchedule CreateNodeUser CreatePool CreateTask CreateTaskCollection DeallocateNode

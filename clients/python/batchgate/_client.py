@@ -8,7 +8,7 @@ from grpc import aio
 
 from batchgate import _workflows
 from batchgate._channel import File, open_channel, tls_credentials
-from batchgate._pages import items
+from batchgate._pages import items, scanned
 from batchgate._watch import OnTrouble, Snapshot, set_poll_interval, watch
 from batchgate.v1.account_pb2 import ApplicationSummary, ImageInformation
 from batchgate.v1.account_service_pb2 import (
@@ -54,6 +54,7 @@ from batchgate.v1.task_service_pb2 import ListSubtasksRequest, ListTasksRequest
 from batchgate.v1.task_service_pb2_grpc import TaskServiceStub
 from batchgate.v1.workflow_pb2 import SubmitResult, SubmitSummary, WaitProgress
 from batchgate.v1.workflow_service_pb2 import (
+    ScanTasksRequest,
     TailTaskFileRequest,
     TailTaskFileResponse,
     WaitForTasksRequest,
@@ -237,6 +238,13 @@ class Client:
 
     def list_tasks(self, request: ListTasksRequest) -> AsyncIterator[CloudTask]:
         return items(self.tasks.ListTasks, request, lambda page: page.tasks)
+
+    def scan_tasks(self, request: ScanTasksRequest) -> AsyncGenerator[CloudTask, None]:
+        """As `list_tasks`, in no set order, and many times faster for a large job.
+
+        If it raises, the tasks so far are only some of the job's.
+        """
+        return scanned(self.workflows.ScanTasks, request)
 
     def list_subtasks(self, request: ListSubtasksRequest) -> AsyncIterator[SubtaskInformation]:
         return items(self.tasks.ListSubtasks, request, lambda page: page.subtasks)

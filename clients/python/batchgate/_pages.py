@@ -2,10 +2,13 @@
 
 import asyncio
 import copy
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Sequence
 from typing import Any, Protocol, TypeVar
 
 from grpc import aio
+
+from batchgate.v1.task_pb2 import CloudTask
+from batchgate.v1.workflow_service_pb2 import ScanTasksRequest
 
 _ITEMS_PER_TURN = 50  # The next page's call gets under way only while the event loop has a turn.
 
@@ -44,5 +47,15 @@ async def items(
         if (task := asyncio.current_task()) and not task.cancelling():
             raise aio.UsageError("Channel is closed.") from None  # It cancelled the call that was ahead.
         raise
+    finally:
+        call.cancel()
+
+
+async def scanned(method: Callable[[Any], Any], request: ScanTasksRequest) -> AsyncGenerator[CloudTask, None]:
+    call = method(request)
+    try:
+        async for response in call:
+            for task in response.tasks:
+                yield task
     finally:
         call.cancel()

@@ -20,6 +20,7 @@ from batchgate_server.batch.errors import (
 )
 from batchgate_server.batch.http import Reply, Request
 from batchgate_server.batch.node_reads import NodeReads
+from batchgate_server.batch.scan import ScanLanes
 from batchgate_server.batch.shape import check_shape
 from batchgate_server.batch.transport import Attempt, Transport, head_of
 from batchgate_server.clock import Clock
@@ -28,7 +29,7 @@ from batchgate_server.fairness import GATEWAY, Hold, Limits, Use, current_party
 from batchgate_server.metrics import Metrics
 
 T = TypeVar("T")
-_Read = Callable[[Request, aiohttp.ClientResponse], Awaitable[T]]
+_Read = Callable[[Request, aiohttp.ClientResponse, float], Awaitable[T]]  # The last is when it was sent.
 Open = Callable[[Request, float], Awaitable[aiohttp.ClientResponse]]
 """As `Account.send`, but the body is the caller's to read and release."""
 
@@ -55,6 +56,7 @@ class Account:
         self._budget = budget
         self._limits = limits
         self._node_reads = NodeReads(limits.node_reads, clock)
+        self.scan_lanes = ScanLanes(alias, budget, clock)
         self.clock = clock
         self._metrics = metrics
 
@@ -95,8 +97,9 @@ class Account:
             needed = size
             (memory.grow_to if request.is_read else memory.set)(size)
 
-        async def read(request: Request, response: aiohttp.ClientResponse) -> Reply:
+        async def read(request: Request, response: aiohttp.ClientResponse, sent_at: float) -> Reply:
             check_shape(request, reply := await self._transport.read(response, count))
+            reply.seconds = self.clock.monotonic() - sent_at
             return reply
 
         try:
@@ -154,7 +157,7 @@ class Account:
                 status = str(response.status)
                 if response.status < 300 or (response.status == 304 and request.is_read):
                     self._budget.succeeded(sent_at)
-                    return await read(request, response)
+                    return await read(request, response, sent_at)
                 reply = await self._transport.read(response, lambda _: None)
         except TimeoutError:
             raise NoReplyError(
@@ -187,7 +190,7 @@ def _may_resend(request: Request, error: BatchError) -> bool:
     return isinstance(error, RefusedError) and error.transient and request.is_read
 
 
-async def _unread(request: Request, response: aiohttp.ClientResponse) -> aiohttp.ClientResponse:
+async def _unread(request: Request, response: aiohttp.ClientResponse, _: float) -> aiohttp.ClientResponse:
     try:
         check_shape(request, head_of(response))
     except BadReplyError:

@@ -41,6 +41,11 @@ class Budget:
         held, waiting = Counter(calls.held) + Counter(polls.held), calls.line.lengths() + polls.line.lengths()
         return Use("max_requests_in_flight", self._places, held.total(), held, waiting, account)
 
+    @property
+    def places_for_scans(self) -> int:
+        """As many as one party's polls may hold beside another's."""
+        return self._places // 2 * _HELD_TO_FREE // (_HELD_TO_FREE + 1)
+
     def held_by(self, party: Party) -> int:
         return self._calls.held.get(party, 0) + self._polls.held.get(party, 0)
 

@@ -9,12 +9,29 @@ from batchgate_server.batch.errors import BadReplyError, UndecodableError
 from batchgate_server.batch.http import Page
 
 
+class _Named(msgspec.Struct, rename="camel", gc=False):
+    id: str = ""
+    pool_id: str = ""  # Node counts have no id.
+
+
+_read_names = msgspec.json.Decoder(_Named).decode
+
+
 def decode(decoder: Decoder, json: bytes | msgspec.Raw, into: Message, index: int | None = None) -> None:
     """Fills an empty message from a reply's body, or from the item at `index` of a page."""
     try:
         decoder.decode(json, into)
     except MalformedJsonError as error:
         raise UndecodableError.of(error if index is None else error.under(f"value[{index}]")) from None
+
+
+def key_of_item(item: msgspec.Raw) -> str:
+    """A listed item's id in lower case, or "" if that cannot be read."""
+    try:
+        named = _read_names(item)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+        return ""
+    return (named.id or named.pool_id).lower()
 
 
 def next_skiptoken(page: Page) -> str:

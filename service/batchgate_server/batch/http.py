@@ -49,6 +49,7 @@ class Reply:
     status: int
     headers: Mapping[str, str]
     body: bytes = field(repr=False)
+    seconds: float = 0  # That Batch took over a success, without any wait for the budget.
     _page: "Page | None" = field(default=None, init=False, repr=False)
 
     @property

@@ -2,21 +2,24 @@
 
 import asyncio
 from collections import deque
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterable
+from contextlib import AbstractAsyncContextManager, aclosing
 from math import inf
 from typing import TypeVar
 
-import msgspec
 from google.protobuf.message import Message
 
+from batchgate.v1.task_service_pb2 import ListTasksRequest
 from batchgate_codec import Decoder
 from batchgate_server.background import all_of, in_turns
 from batchgate_server.batch.account import Account
-from batchgate_server.batch.decoding import decode, next_skiptoken
+from batchgate_server.batch.chain import Chain
+from batchgate_server.batch.decoding import decode, key_of_item
 from batchgate_server.batch.errors import BadReplyError, BatchError, RefusedError, UndecodableError
-from batchgate_server.batch.http import Page, Reply, Request
+from batchgate_server.batch.http import Reply, Request
 from batchgate_server.batch.queries import Queries
 from batchgate_server.batch.routes import request_for
+from batchgate_server.batch.scan import Pages, Scan
 
 M = TypeVar("M", bound=Message)
 T = TypeVar("T")
@@ -27,13 +30,7 @@ Skip = Callable[[str, BatchError], None]
 
 MOST_TASKS = 2_000_000  # A list with so many more tasks than were expected is taken to have no end.
 _SIDE_BY_SIDE = 8
-_MAX_PAGES = 100_000
 _MOST_SKIPPED = 100  # With more, the fault is the list's.
-
-
-class _Named(msgspec.Struct, rename="camel"):
-    id: str = ""
-    pool_id: str = ""  # Node counts have no id.
 
 
 class Reader:
@@ -63,38 +60,46 @@ class Reader:
                 return None
             raise
 
-    async def each(
+    def each(
         self, request: Message, model: type[M], *, most: float = inf, skip: Skip | None = None
     ) -> AsyncIterator[M]:
         """A list of over `most` items fails. So does one with an undecodable item, unless given `skip`."""
-        listed = skipped = 0
-        async for page in self._pages(request_for(request)):
-            if (listed := listed + len(page.value)) > most:
-                raise BadReplyError(f"goes on for over {most} items")
-            async for item in in_turns(page.value):
-                try:
-                    decode(self._decoder, item, result := model())
-                except UndecodableError as error:
-                    if not (skip and skipped < _MOST_SKIPPED and (key := _key_of(item))):
-                        raise
-                    skipped += 1
-                    skip(key, error.with_traceback(None))
-                else:
-                    yield result
+        return self._items(self._pages(request_for(request)), model, most, skip)
 
-    async def _pages(self, request: Request) -> AsyncIterator[Page]:
+    def scan(
+        self, request: ListTasksRequest, model: type[M], *, most: float = inf, skip: Skip | None = None
+    ) -> AbstractAsyncContextManager[AsyncIterator[M]]:
+        """As `each`, for a list of tasks that may be long. They come in no set order."""
+        scan = Scan(self._send, self._account.scan_lanes, self._account.clock)
+        return aclosing(self._items(scan.pages(request_for(request), self.queries), model, most, skip))
+
+    async def _items(
+        self, pages: Pages, model: type[M], most: float, skip: Skip | None
+    ) -> AsyncGenerator[M, None]:
+        listed = skipped = 0
+        async with aclosing(pages):
+            async for page in pages:
+                if (listed := listed + len(page)) > most:
+                    raise BadReplyError(f"goes on for over {most} items")
+                async for item in in_turns(page):
+                    try:
+                        decode(self._decoder, item, result := model())
+                    except UndecodableError as error:
+                        if not (skip and skipped < _MOST_SKIPPED and (key := key_of_item(item))):
+                            raise
+                        skipped += 1
+                        skip(key, error.with_traceback(None))
+                    else:
+                        yield result
+
+    async def _pages(self, request: Request) -> Pages:
         request, reply = await self.queries.send(request, self._send)
-        seen = set()
+        chain = Chain(request)
         while True:
-            yield (page := reply.page())
-            if not (skiptoken := next_skiptoken(page)):
+            yield reply.page().value
+            if not chain.follow(reply):
                 return
-            if skiptoken in seen:
-                raise BadReplyError("links back to an earlier page", request_id=reply.request_id)
-            seen.add(skiptoken)
-            if len(seen) == _MAX_PAGES:
-                raise BadReplyError(f"goes on for over {_MAX_PAGES} pages", request_id=reply.request_id)
-            reply = await self._send(request.at(skiptoken))
+            reply = await self._send(chain.request)
 
     async def _send(self, request: Request) -> Reply:
         try:
@@ -104,14 +109,6 @@ class Reader:
             raise
         self.batch_time, self.replied_at = reply.date, self._account.clock.monotonic()
         return reply
-
-
-def _key_of(item: msgspec.Raw) -> str:
-    try:
-        named = msgspec.json.decode(item, type=_Named)
-    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
-        return ""
-    return (named.id or named.pool_id).lower()
 
 
 async def side_by_side(read: Callable[[T], Awaitable[R]], items: Iterable[T]) -> list[R]:

@@ -90,8 +90,9 @@ class QueueReader:
         since = Instant.from_timestamp(min(unread.values()) // 10**6).format_iso()
         queued = f"state eq 'active' and creationTime ge DateTime'{since}'"
         request = ListTasksRequest(job_id=self._job_id, filter=queued, read_mask=_NEEDS)
-        async for task in self._reader.each(request, CloudTask, most=len(unread) + MOST_TASKS):
-            self._keep(task, unread)
+        async with self._reader.scan(request, CloudTask, most=len(unread) + MOST_TASKS) as tasks:
+            async for task in tasks:
+                self._keep(task, unread)
         return unread
 
     def _keep(self, task: CloudTask, unread: Mapping[str, int]) -> None:

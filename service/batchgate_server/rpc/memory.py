@@ -60,6 +60,10 @@ class CallMemory:
             raise TooLargeError(memory.setting, memory.limit, f"The request counts as {count:,} ids")
         self.kept.keep(size)
 
+    def for_pages(self) -> Hold:
+        """For Batch's replies that a stream has yet to pass on."""
+        return Hold(self._limits.reply_memory, self._party)
+
     def may_write(self, size: int) -> bool:
         """Whether a stream that could send less at a time need not."""
         return self._response.has_plenty(size * _RESPONSE_COPIES)

@@ -19,6 +19,7 @@ from batchgate_codec import Decoder, InvalidFieldError
 from batchgate_server.batch.ids import path_segment
 from batchgate_server.clock import Clock
 from batchgate_server.rpc.calls import Call, Handler
+from batchgate_server.rpc.scan import scan_handler
 from batchgate_server.rpc.statistics import MAX_NAMED_JOBS, keys_of, poll_interval
 from batchgate_server.watch.watches import Watches
 from batchgate_server.workflows.storing import Store
@@ -44,6 +45,7 @@ class Workflows:
             "SubmitTasks": Handler(self._submit),
             "WaitForTasks": Handler(self._wait),
             "TailTaskFile": Handler(self._tail),
+            "ScanTasks": scan_handler(self.decoder),
             "GetUsage": Handler(self._usage),
         }
 

@@ -35,10 +35,11 @@ class JobSearch:
                 return None
             suspects = ""
         request, keys = ListTasksRequest(job_id=self._job_id, filter=suspects, read_mask=STAGE_MASK), set()
-        async for task in self._reader.each(request, TaskSample):
-            if tasks.stage(key := task.id.lower()) is not stage_of(task):
-                return None
-            keys.add(key)
+        async with self._reader.scan(request, TaskSample) as listed:
+            async for task in listed:
+                if tasks.stage(key := task.id.lower()) is not stage_of(task):
+                    return None
+                keys.add(key)
         if not suspects:
             self._wrong_counts = counts
         return keys

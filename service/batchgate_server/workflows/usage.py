@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import AsyncIterator, Collection
+from collections.abc import Callable, Collection
 from typing import Self
 
 from google.protobuf.field_mask_pb2 import FieldMask
@@ -103,7 +103,7 @@ async def _task_count(reader: Reader, job_id: str) -> float:
     return math.inf if counts is None else counts.total()
 
 
-async def _each_task(reader: Reader, job_id: str) -> AsyncIterator[CloudTask]:
+async def _for_each_task(reader: Reader, job_id: str, take: Callable[[CloudTask], None]) -> None:
     """Once each. Paging can repeat a task or skip one, so the list is checked against Batch's count."""
 
     async def find(task_id: str) -> CloudTask | None:
@@ -112,18 +112,20 @@ async def _each_task(reader: Reader, job_id: str) -> AsyncIterator[CloudTask]:
 
     expected, seen = await _task_count(reader, job_id), set[str]()
     most = MOST_TASKS + (expected if math.isfinite(expected) else 0)
-    async for task in reader.each(ListTasksRequest(job_id=job_id, read_mask=_TASK), CloudTask, most=most):
-        if (key := key_of(task)) not in seen:
-            seen.add(key)
-            yield task
+    async with reader.scan(ListTasksRequest(job_id=job_id, read_mask=_TASK), CloudTask, most=most) as tasks:
+        async for task in tasks:
+            if (key := key_of(task)) not in seen:
+                seen.add(key)
+                take(task)
     for _ in range(_SEARCHES):
         if len(seen) >= expected:
             return
-        ids = reader.each(ListTasksRequest(job_id=job_id, read_mask=_ID_ONLY), CloudTask, most=most)
-        skipped = {key async for task in ids if (key := key_of(task)) not in seen}
+        listing = ListTasksRequest(job_id=job_id, read_mask=_ID_ONLY)
+        async with reader.scan(listing, CloudTask, most=most) as ids:
+            skipped = {key async for task in ids if (key := key_of(task)) not in seen}
         seen |= skipped
         for task in filter(None, await side_by_side(find, skipped)):
-            yield task
+            take(task)
         expected = min(expected, await _task_count(reader, job_id))
 
 
@@ -137,11 +139,14 @@ async def get_usage(
         parts = defaultdict[str, _Sum](_Sum)
         if not by_pool and not pool_keys:
             parts[job.id] = _Sum()  # An empty job has a row too.
+
+        def take(task: CloudTask) -> None:
+            pool_id = task.node_info.pool_id or job.execution_info.pool_id
+            if not pool_keys or pool_id.lower() in pool_keys:
+                parts[pool_id if by_pool else job.id].add(task)
+
         try:
-            async for task in _each_task(reader, job.id):
-                pool_id = task.node_info.pool_id or job.execution_info.pool_id
-                if not pool_keys or pool_id.lower() in pool_keys:
-                    parts[pool_id if by_pool else job.id].add(task)
+            await _for_each_task(reader, job.id, take)
         except RefusedError as error:
             if job_keys or error.code not in _GONE:
                 raise

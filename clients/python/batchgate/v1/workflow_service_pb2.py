@@ -27,10 +27,11 @@ from batchgate.v1 import sample_pb2 as batchgate_dot_v1_dot_sample__pb2
 from batchgate.v1 import task_pb2 as batchgate_dot_v1_dot_task__pb2
 from batchgate.v1 import workflow_pb2 as batchgate_dot_v1_dot_workflow__pb2
 from google.protobuf import duration_pb2 as google_dot_protobuf_dot_duration__pb2
+from google.protobuf import field_mask_pb2 as google_dot_protobuf_dot_field__mask__pb2
 from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n#batchgate/v1/workflow_service.proto\x12\x0c\x62\x61tchgate.v1\x1a\x1a\x62\x61tchgate/v1/options.proto\x1a\x19\x62\x61tchgate/v1/sample.proto\x1a\x17\x62\x61tchgate/v1/task.proto\x1a\x1b\x62\x61tchgate/v1/workflow.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"~\n\x12SubmitTasksRequest\x12\x0f\n\x07\x61\x63\x63ount\x18\x01 \x01(\t\x12\x0e\n\x06job_id\x18\x02 \x01(\t\x12&\n\x05tasks\x18\x03 \x03(\x0b\x32\x17.batchgate.v1.CloudTask\x12\x1f\n\x17terminate_job_when_done\x18\x04 \x01(\x08\"\x9a\x01\n\x13SubmitTasksResponse\x12+\n\x07results\x18\x01 \x03(\x0b\x32\x1a.batchgate.v1.SubmitResult\x12,\n\x07summary\x18\x02 \x01(\x0b\x32\x1b.batchgate.v1.SubmitSummary\x12(\n\x05pause\x18\x03 \x01(\x0b\x32\x19.batchgate.v1.SubmitPause\"\xaf\x01\n\x13WaitForTasksRequest\x12\x0f\n\x07\x61\x63\x63ount\x18\x01 \x01(\t\x12&\n\x04jobs\x18\x02 \x03(\x0b\x32\x18.batchgate.v1.WaitTarget\x12\x17\n\x0fstop_on_failure\x18\x03 \x01(\x08\x12\x30\n\rpoll_interval\x18\x04 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x14\n\x0cresume_token\x18\x05 \x01(\t\"\x97\x02\n\x14WaitForTasksResponse\x12,\n\x08progress\x18\x01 \x01(\x0b\x32\x1a.batchgate.v1.WaitProgress\x12)\n\tobstacles\x18\x02 \x03(\x0b\x32\x16.batchgate.v1.Obstacle\x12(\n\x06result\x18\x03 \x01(\x0b\x32\x18.batchgate.v1.WaitResult\x12/\n\x0cpoll_failure\x18\x04 \x01(\x0b\x32\x19.batchgate.v1.PollFailure\x12\x35\n\x12heartbeat_interval\x18\x05 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x14\n\x0cresume_token\x18\x06 \x01(\t\"\xc0\x02\n\x13TailTaskFileRequest\x12\x0f\n\x07\x61\x63\x63ount\x18\x01 \x01(\t\x12\x0e\n\x06job_id\x18\x02 \x01(\t\x12\x0f\n\x07task_id\x18\x03 \x01(\t\x12\x11\n\tfile_path\x18\x04 \x01(\t\x12\x0e\n\x06offset\x18\x05 \x01(\x03\x12\x17\n\nlast_bytes\x18\x06 \x01(\x03H\x00\x88\x01\x01\x12\x0e\n\x06\x66ollow\x18\x07 \x01(\x08\x12\x30\n\rpoll_interval\x18\x08 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x36\n\x12task_creation_time\x18\t \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x32\n\x0erun_start_time\x18\n \x01(\x0b\x32\x1a.google.protobuf.TimestampB\r\n\x0b_last_bytes\"\xd3\x02\n\x14TailTaskFileResponse\x12\x0c\n\x04\x64\x61ta\x18\x01 \x01(\x0c\x12\x13\n\x06offset\x18\x02 \x01(\x03H\x00\x88\x01\x01\x12\x11\n\trestarted\x18\x03 \x01(\x08\x12&\n\x04task\x18\x04 \x01(\x0b\x32\x18.batchgate.v1.TaskSample\x12/\n\x0cpoll_failure\x18\x05 \x01(\x0b\x32\x19.batchgate.v1.PollFailure\x12\x35\n\x12heartbeat_interval\x18\x06 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x36\n\x12task_creation_time\x18\x07 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x32\n\x0erun_start_time\x18\x08 \x01(\x0b\x32\x1a.google.protobuf.TimestampB\t\n\x07_offset\"t\n\x0fGetUsageRequest\x12\x0f\n\x07\x61\x63\x63ount\x18\x01 \x01(\t\x12\x0f\n\x07job_ids\x18\x02 \x03(\t\x12\x10\n\x08pool_ids\x18\x03 \x03(\t\x12-\n\x08group_by\x18\x04 \x01(\x0e\x32\x1b.batchgate.v1.UsageGrouping\"\x8a\x01\n\x10GetUsageResponse\x12#\n\x06groups\x18\x01 \x03(\x0b\x32\x13.batchgate.v1.Usage\x12\"\n\x05total\x18\x02 \x01(\x0b\x32\x13.batchgate.v1.Usage\x12-\n\tread_time\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp2\xfe\x02\n\x0fWorkflowService\x12\\\n\x0bSubmitTasks\x12 .batchgate.v1.SubmitTasksRequest\x1a!.batchgate.v1.SubmitTasksResponse\"\x04\xb0\x98&\x02(\x01\x30\x01\x12]\n\x0cWaitForTasks\x12!.batchgate.v1.WaitForTasksRequest\x1a\".batchgate.v1.WaitForTasksResponse\"\x04\xb0\x98&\x01\x30\x01\x12]\n\x0cTailTaskFile\x12!.batchgate.v1.TailTaskFileRequest\x1a\".batchgate.v1.TailTaskFileResponse\"\x04\xb0\x98&\x02\x30\x01\x12O\n\x08GetUsage\x12\x1d.batchgate.v1.GetUsageRequest\x1a\x1e.batchgate.v1.GetUsageResponse\"\x04\xb0\x98&\x01\x42\'B\x14WorkflowServiceProtoP\x01\xaa\x02\x0c\x42\x61tchgate.V1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n#batchgate/v1/workflow_service.proto\x12\x0c\x62\x61tchgate.v1\x1a\x1a\x62\x61tchgate/v1/options.proto\x1a\x19\x62\x61tchgate/v1/sample.proto\x1a\x17\x62\x61tchgate/v1/task.proto\x1a\x1b\x62\x61tchgate/v1/workflow.proto\x1a\x1egoogle/protobuf/duration.proto\x1a google/protobuf/field_mask.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"~\n\x12SubmitTasksRequest\x12\x0f\n\x07\x61\x63\x63ount\x18\x01 \x01(\t\x12\x0e\n\x06job_id\x18\x02 \x01(\t\x12&\n\x05tasks\x18\x03 \x03(\x0b\x32\x17.batchgate.v1.CloudTask\x12\x1f\n\x17terminate_job_when_done\x18\x04 \x01(\x08\"\x9a\x01\n\x13SubmitTasksResponse\x12+\n\x07results\x18\x01 \x03(\x0b\x32\x1a.batchgate.v1.SubmitResult\x12,\n\x07summary\x18\x02 \x01(\x0b\x32\x1b.batchgate.v1.SubmitSummary\x12(\n\x05pause\x18\x03 \x01(\x0b\x32\x19.batchgate.v1.SubmitPause\"\xaf\x01\n\x13WaitForTasksRequest\x12\x0f\n\x07\x61\x63\x63ount\x18\x01 \x01(\t\x12&\n\x04jobs\x18\x02 \x03(\x0b\x32\x18.batchgate.v1.WaitTarget\x12\x17\n\x0fstop_on_failure\x18\x03 \x01(\x08\x12\x30\n\rpoll_interval\x18\x04 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x14\n\x0cresume_token\x18\x05 \x01(\t\"\x97\x02\n\x14WaitForTasksResponse\x12,\n\x08progress\x18\x01 \x01(\x0b\x32\x1a.batchgate.v1.WaitProgress\x12)\n\tobstacles\x18\x02 \x03(\x0b\x32\x16.batchgate.v1.Obstacle\x12(\n\x06result\x18\x03 \x01(\x0b\x32\x18.batchgate.v1.WaitResult\x12/\n\x0cpoll_failure\x18\x04 \x01(\x0b\x32\x19.batchgate.v1.PollFailure\x12\x35\n\x12heartbeat_interval\x18\x05 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x14\n\x0cresume_token\x18\x06 \x01(\t\"\xc0\x02\n\x13TailTaskFileRequest\x12\x0f\n\x07\x61\x63\x63ount\x18\x01 \x01(\t\x12\x0e\n\x06job_id\x18\x02 \x01(\t\x12\x0f\n\x07task_id\x18\x03 \x01(\t\x12\x11\n\tfile_path\x18\x04 \x01(\t\x12\x0e\n\x06offset\x18\x05 \x01(\x03\x12\x17\n\nlast_bytes\x18\x06 \x01(\x03H\x00\x88\x01\x01\x12\x0e\n\x06\x66ollow\x18\x07 \x01(\x08\x12\x30\n\rpoll_interval\x18\x08 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x36\n\x12task_creation_time\x18\t \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x32\n\x0erun_start_time\x18\n \x01(\x0b\x32\x1a.google.protobuf.TimestampB\r\n\x0b_last_bytes\"\xd3\x02\n\x14TailTaskFileResponse\x12\x0c\n\x04\x64\x61ta\x18\x01 \x01(\x0c\x12\x13\n\x06offset\x18\x02 \x01(\x03H\x00\x88\x01\x01\x12\x11\n\trestarted\x18\x03 \x01(\x08\x12&\n\x04task\x18\x04 \x01(\x0b\x32\x18.batchgate.v1.TaskSample\x12/\n\x0cpoll_failure\x18\x05 \x01(\x0b\x32\x19.batchgate.v1.PollFailure\x12\x35\n\x12heartbeat_interval\x18\x06 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x36\n\x12task_creation_time\x18\x07 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x32\n\x0erun_start_time\x18\x08 \x01(\x0b\x32\x1a.google.protobuf.TimestampB\t\n\x07_offset\"\x89\x01\n\x10ScanTasksRequest\x12\x0f\n\x07\x61\x63\x63ount\x18\x01 \x01(\t\x12\x0e\n\x06job_id\x18\x02 \x01(\t\x12\x0e\n\x06\x66ilter\x18\x03 \x01(\t\x12-\n\tread_mask\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.FieldMask\x12\x15\n\rinclude_stats\x18\x05 \x01(\x08\"M\n\x11ScanTasksResponse\x12&\n\x05tasks\x18\x01 \x03(\x0b\x32\x17.batchgate.v1.CloudTask\x12\x10\n\x08redacted\x18\x02 \x01(\x08\"t\n\x0fGetUsageRequest\x12\x0f\n\x07\x61\x63\x63ount\x18\x01 \x01(\t\x12\x0f\n\x07job_ids\x18\x02 \x03(\t\x12\x10\n\x08pool_ids\x18\x03 \x03(\t\x12-\n\x08group_by\x18\x04 \x01(\x0e\x32\x1b.batchgate.v1.UsageGrouping\"\x8a\x01\n\x10GetUsageResponse\x12#\n\x06groups\x18\x01 \x03(\x0b\x32\x13.batchgate.v1.Usage\x12\"\n\x05total\x18\x02 \x01(\x0b\x32\x13.batchgate.v1.Usage\x12-\n\tread_time\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp2\xd4\x03\n\x0fWorkflowService\x12\\\n\x0bSubmitTasks\x12 .batchgate.v1.SubmitTasksRequest\x1a!.batchgate.v1.SubmitTasksResponse\"\x04\xb0\x98&\x02(\x01\x30\x01\x12]\n\x0cWaitForTasks\x12!.batchgate.v1.WaitForTasksRequest\x1a\".batchgate.v1.WaitForTasksResponse\"\x04\xb0\x98&\x01\x30\x01\x12]\n\x0cTailTaskFile\x12!.batchgate.v1.TailTaskFileRequest\x1a\".batchgate.v1.TailTaskFileResponse\"\x04\xb0\x98&\x02\x30\x01\x12T\n\tScanTasks\x12\x1e.batchgate.v1.ScanTasksRequest\x1a\x1f.batchgate.v1.ScanTasksResponse\"\x04\xb0\x98&\x01\x30\x01\x12O\n\x08GetUsage\x12\x1d.batchgate.v1.GetUsageRequest\x1a\x1e.batchgate.v1.GetUsageResponse\"\x04\xb0\x98&\x01\x42\'B\x14WorkflowServiceProtoP\x01\xaa\x02\x0c\x42\x61tchgate.V1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -44,24 +45,30 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_WORKFLOWSERVICE'].methods_by_name['WaitForTasks']._serialized_options = b'\260\230&\001'
   _globals['_WORKFLOWSERVICE'].methods_by_name['TailTaskFile']._loaded_options = None
   _globals['_WORKFLOWSERVICE'].methods_by_name['TailTaskFile']._serialized_options = b'\260\230&\002'
+  _globals['_WORKFLOWSERVICE'].methods_by_name['ScanTasks']._loaded_options = None
+  _globals['_WORKFLOWSERVICE'].methods_by_name['ScanTasks']._serialized_options = b'\260\230&\001'
   _globals['_WORKFLOWSERVICE'].methods_by_name['GetUsage']._loaded_options = None
   _globals['_WORKFLOWSERVICE'].methods_by_name['GetUsage']._serialized_options = b'\260\230&\001'
-  _globals['_SUBMITTASKSREQUEST']._serialized_start=227
-  _globals['_SUBMITTASKSREQUEST']._serialized_end=353
-  _globals['_SUBMITTASKSRESPONSE']._serialized_start=356
-  _globals['_SUBMITTASKSRESPONSE']._serialized_end=510
-  _globals['_WAITFORTASKSREQUEST']._serialized_start=513
-  _globals['_WAITFORTASKSREQUEST']._serialized_end=688
-  _globals['_WAITFORTASKSRESPONSE']._serialized_start=691
-  _globals['_WAITFORTASKSRESPONSE']._serialized_end=970
-  _globals['_TAILTASKFILEREQUEST']._serialized_start=973
-  _globals['_TAILTASKFILEREQUEST']._serialized_end=1293
-  _globals['_TAILTASKFILERESPONSE']._serialized_start=1296
-  _globals['_TAILTASKFILERESPONSE']._serialized_end=1635
-  _globals['_GETUSAGEREQUEST']._serialized_start=1637
-  _globals['_GETUSAGEREQUEST']._serialized_end=1753
-  _globals['_GETUSAGERESPONSE']._serialized_start=1756
-  _globals['_GETUSAGERESPONSE']._serialized_end=1894
-  _globals['_WORKFLOWSERVICE']._serialized_start=1897
-  _globals['_WORKFLOWSERVICE']._serialized_end=2279
+  _globals['_SUBMITTASKSREQUEST']._serialized_start=261
+  _globals['_SUBMITTASKSREQUEST']._serialized_end=387
+  _globals['_SUBMITTASKSRESPONSE']._serialized_start=390
+  _globals['_SUBMITTASKSRESPONSE']._serialized_end=544
+  _globals['_WAITFORTASKSREQUEST']._serialized_start=547
+  _globals['_WAITFORTASKSREQUEST']._serialized_end=722
+  _globals['_WAITFORTASKSRESPONSE']._serialized_start=725
+  _globals['_WAITFORTASKSRESPONSE']._serialized_end=1004
+  _globals['_TAILTASKFILEREQUEST']._serialized_start=1007
+  _globals['_TAILTASKFILEREQUEST']._serialized_end=1327
+  _globals['_TAILTASKFILERESPONSE']._serialized_start=1330
+  _globals['_TAILTASKFILERESPONSE']._serialized_end=1669
+  _globals['_SCANTASKSREQUEST']._serialized_start=1672
+  _globals['_SCANTASKSREQUEST']._serialized_end=1809
+  _globals['_SCANTASKSRESPONSE']._serialized_start=1811
+  _globals['_SCANTASKSRESPONSE']._serialized_end=1888
+  _globals['_GETUSAGEREQUEST']._serialized_start=1890
+  _globals['_GETUSAGEREQUEST']._serialized_end=2006
+  _globals['_GETUSAGERESPONSE']._serialized_start=2009
+  _globals['_GETUSAGERESPONSE']._serialized_end=2147
+  _globals['_WORKFLOWSERVICE']._serialized_start=2150
+  _globals['_WORKFLOWSERVICE']._serialized_end=2618
 # @@protoc_insertion_point(module_scope)

@@ -51,6 +51,11 @@ class WorkflowServiceStub:
                 request_serializer=batchgate_dot_v1_dot_workflow__service__pb2.TailTaskFileRequest.SerializeToString,
                 response_deserializer=batchgate_dot_v1_dot_workflow__service__pb2.TailTaskFileResponse.FromString,
                 _registered_method=True)
+        self.ScanTasks = channel.unary_stream(
+                '/batchgate.v1.WorkflowService/ScanTasks',
+                request_serializer=batchgate_dot_v1_dot_workflow__service__pb2.ScanTasksRequest.SerializeToString,
+                response_deserializer=batchgate_dot_v1_dot_workflow__service__pb2.ScanTasksResponse.FromString,
+                _registered_method=True)
         self.GetUsage = channel.unary_unary(
                 '/batchgate.v1.WorkflowService/GetUsage',
                 request_serializer=batchgate_dot_v1_dot_workflow__service__pb2.GetUsageRequest.SerializeToString,
@@ -111,6 +116,18 @@ class WorkflowServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ScanTasks(self, request, context):
+        """Streams all of a job's tasks, in no set order. For a large job it is many times faster than ListTasks,
+        because it lists ranges of ids side by side.
+
+        Each matching task that exists throughout the call comes exactly once, or the call fails. A task that is
+        added or deleted meanwhile, or that starts or stops matching, may or may not come. A scan cannot be
+        resumed: after a failure, call again.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def GetUsage(self, request, context):
         """Adds up the statistics of tasks, by job or by pool. It lists every task of the jobs, so set a long
         deadline for large jobs. Deleted tasks and jobs are not counted, because Batch keeps no record of them.
@@ -136,6 +153,11 @@ def add_WorkflowServiceServicer_to_server(servicer, server):
                     servicer.TailTaskFile,
                     request_deserializer=batchgate_dot_v1_dot_workflow__service__pb2.TailTaskFileRequest.FromString,
                     response_serializer=batchgate_dot_v1_dot_workflow__service__pb2.TailTaskFileResponse.SerializeToString,
+            ),
+            'ScanTasks': grpc.unary_stream_rpc_method_handler(
+                    servicer.ScanTasks,
+                    request_deserializer=batchgate_dot_v1_dot_workflow__service__pb2.ScanTasksRequest.FromString,
+                    response_serializer=batchgate_dot_v1_dot_workflow__service__pb2.ScanTasksResponse.SerializeToString,
             ),
             'GetUsage': grpc.unary_unary_rpc_method_handler(
                     servicer.GetUsage,
@@ -226,6 +248,33 @@ class WorkflowService:
             '/batchgate.v1.WorkflowService/TailTaskFile',
             batchgate_dot_v1_dot_workflow__service__pb2.TailTaskFileRequest.SerializeToString,
             batchgate_dot_v1_dot_workflow__service__pb2.TailTaskFileResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ScanTasks(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/batchgate.v1.WorkflowService/ScanTasks',
+            batchgate_dot_v1_dot_workflow__service__pb2.ScanTasksRequest.SerializeToString,
+            batchgate_dot_v1_dot_workflow__service__pb2.ScanTasksResponse.FromString,
             options,
             channel_credentials,
             insecure,
