@@ -108,10 +108,10 @@ class Rig:
 
 
 @asynccontextmanager
-async def start_rig(**more_settings: str) -> AsyncIterator[Rig]:
+async def start_rig(standin: str = "benchmarks.standin", /, **more_settings: str) -> AsyncIterator[Rig]:
     async with asyncio.timeout(_PATIENCE), AsyncExitStack() as stack:
         log = stack.enter_context(TemporaryFile())  # noqa: SIM115 (the stack closes it)
-        batch_url = (await stack.enter_async_context(start_process("benchmarks.standin"))).greeting
+        batch_url = (await stack.enter_async_context(start_process(standin))).greeting
         settings = {
             "AZURE_BATCH_ENDPOINT": batch_url,
             "AZURE_BATCH_ACCOUNT": "contosorender",

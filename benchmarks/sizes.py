@@ -23,6 +23,11 @@ class Sizes:
     wait_interval: float = 1  # Seconds between a wait's polls.
     jobs: int = 5_000  # In a scrape.
     flood: int = 1_800  # One caller's calls in flight.
+    # At Batch's pace. The larger job has `tasks`.
+    fewer_tasks: int = 20_000
+    drained: int = 1_000  # Jobs.
+    settling: float = 120  # Seconds that they get to settle, and for which requests are then counted.
+    speed: float = 1  # Of the stand-in, in times the model's.
 
 
 FULL = Sizes()
@@ -43,4 +48,7 @@ QUICK = replace(
     single_waits=20,
     ranged=2_000,
     jobs=1_000,
+    fewer_tasks=5_000,
+    drained=100,
+    settling=20,
 )

@@ -20,7 +20,7 @@ class Clock:
         self.set_speed(speed)
 
     def catch_up(self) -> None:
-        self.timeline.run_until(self._now())
+        self.timeline.run_until(self.now())
 
     def advance(self, seconds: float) -> None:
         if not (seconds >= 0 and self.timeline.now + from_seconds(seconds) < _END_OF_TIME):
@@ -31,7 +31,7 @@ class Clock:
     def set_speed(self, speed: float) -> None:
         if not 0 <= speed < math.inf:
             raise ValueError(f"the speed must be zero or more, not {speed}")
-        self._origin, self._began, self.speed = self._now(), time.monotonic(), speed
+        self._origin, self._began, self.speed = self.now(), time.monotonic(), speed
 
-    def _now(self) -> int:
+    def now(self) -> int:
         return min(self._origin + from_seconds((time.monotonic() - self._began) * self.speed), _END_OF_TIME)

@@ -12,6 +12,7 @@ from .faults import Fault, Faults, Kind
 from .model.account import Account, Application
 from .model.node import NodeState
 from .model.script import Script
+from .pace import Pacer
 from .rest.server import OPERATIONS
 from .ticks import from_seconds
 
@@ -29,15 +30,23 @@ class Controls:
         self._model = model
         self._clock = clock
         self._faults = Faults()
+        self._pacer = Pacer(clock)
         self._tokens = set[str]()
 
     def advance(self, seconds: float) -> None:
         """Move the clock forward, and run all that falls due."""
         self._clock.advance(seconds)
+        self._pacer.wake()
 
     def set_speed(self, speed: float) -> None:
         """Run the clock at so many times the real one from now on; 0 freezes it."""
         self._clock.set_speed(speed)
+        self._pacer.wake()
+
+    def set_pace(self, paced: bool = True) -> None:
+        """Take Batch's modelled time over each reply, by this clock. False sends the waiting ones at once."""
+        self._pacer.is_on = paced
+        self._pacer.wake()
 
     def reset_counts(self) -> None:
         self.requests.clear()

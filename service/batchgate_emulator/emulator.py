@@ -30,6 +30,7 @@ class Emulator(Controls):
 
     Its clock starts at the real time and runs at `speed` times the real one; 0 freezes it.
     With `run_tasks`, command lines run as local processes, and the key is random unless one is given.
+    With `pace`, replies take Batch's modelled time on that clock.
     """
 
     def __init__(
@@ -40,6 +41,7 @@ class Emulator(Controls):
         demo: bool = False,
         speed: float = 1.0,
         run_tasks: bool = False,
+        pace: bool = False,
     ) -> None:
         if not re.fullmatch(r"[A-Za-z0-9_.-]+", account):
             raise ValueError(f"the account name may hold letters, digits, _, . and -, unlike {account!r}")
@@ -52,9 +54,14 @@ class Emulator(Controls):
         self.key = key.strip()
         self._model.catch_up = clock.catch_up
         credentials = Credentials(account, secret, self._tokens)
-        self._server = Server(self._model, credentials, self._faults, self.requests, self.bytes_sent)
+        self._server = Server(
+            self._model, credentials, self._faults, self._pacer, self.requests, self.bytes_sent
+        )
+        self.set_pace(pace)
         # The controls can add a token, so they are open only where the key is public anyway.
-        self._remote = remote.Remote(self, clock, self.key if run_tasks or self.key != DEFAULT_KEY else None)
+        self._remote = remote.Remote(
+            self, clock, self._pacer, self.key if run_tasks or self.key != DEFAULT_KEY else None
+        )
         self._runner: web.AppRunner | None = None
         self._idle_timer: asyncio.TimerHandle | None = None
         self._url: str | None = None
@@ -96,10 +103,13 @@ class Emulator(Controls):
         if self._idle_timer:
             self._idle_timer.cancel()
         runner, self._runner = self._runner, None
+        paced = self._pacer.is_on
+        self.set_pace(False)  # On a frozen clock, the waiting replies would hold up the end.
         try:
             if runner:
                 await runner.cleanup()
         finally:
+            self.set_pace(paced)
             self._model.close()
 
     async def __aenter__(self) -> Self:

@@ -11,6 +11,7 @@ from aiohttp import web
 
 from .clock import Clock
 from .controls import Controls
+from .pace import Pacer
 from .ticks import iso_time
 
 PATH = "/_emulator/{name:.*}"
@@ -37,6 +38,7 @@ class Remote:
 
     controls: Controls
     clock: Clock
+    pacer: Pacer
     key: str | None
 
     async def serve(self, request: web.Request) -> web.Response:
@@ -65,6 +67,7 @@ class Remote:
         return {
             "time": iso_time(self.clock.timeline.now),
             "speed": self.clock.speed,
+            "paced": self.pacer.is_on,
             "requests": self.controls.requests,
             "bytes_sent": self.controls.bytes_sent,
         }

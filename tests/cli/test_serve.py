@@ -3,6 +3,7 @@
 import json
 import socket
 
+import aiohttp
 import grpc
 import pytest
 
@@ -83,9 +84,11 @@ def test_addresses(typed, address, loopback):
 
 
 async def test_the_gateway_serves_a_separate_emulator_logs_json_and_stops_cleanly():
-    with server("emulator", "--listen", "0", "--demo") as emulator:
+    with server("emulator", "--listen", "0", "--demo", "--pace") as emulator:
         lines = [emulator.first_line, emulator.process.stdout.readline(), emulator.process.stdout.readline()]
         env = dict(line.strip().removeprefix("export ").split("=", 1) for line in lines)
+        async with aiohttp.request("GET", f"{env['AZURE_BATCH_ENDPOINT']}/_emulator/status") as status:
+            assert (await status.json())["paced"]
         with server("serve", "--listen", "0", env=env | {"BATCHGATE_LISTEN": "a flag beats this"}) as gateway:
             async with grpc.aio.insecure_channel(gateway.address) as channel:
                 assert not (await Api(channel).GetGatewayInfo()).emulator

@@ -15,6 +15,7 @@ from aiohttp import web
 from ..errors import BatchError, bad_parameter, not_emulated
 from ..faults import Faults
 from ..model.account import Account
+from ..pace import REQUEST_SECONDS, Pacer, bulk_add_seconds, list_seconds
 from ..ticks import http_time
 from . import access, catalog, files, jobs, nodes, pools, preparation, schedules, tasks
 from .auth import Credentials, authenticate
@@ -37,6 +38,7 @@ class Server:
     account: Account
     credentials: Credentials
     faults: Faults
+    pacer: Pacer
     requests: Counter[str]
     bytes_sent: Counter[str]
 
@@ -48,7 +50,7 @@ class Server:
     async def _serve(self, operation: Operation | None, request: web.Request) -> web.StreamResponse:
         name = operation.name if operation else "unknown"
         self.requests[name] += 1
-        request_id = str(uuid.uuid4())
+        request_id, arrived = str(uuid.uuid4()), self.pacer.now()
         origin = f"{request.scheme}://{quote(request.host, safe=':[]', errors='replace')}"
         fault = None
         try:
@@ -66,6 +68,9 @@ class Server:
                 error.status, body | error.body(request_id, self.account.timeline.now), error.headers
             )
         _log.debug("%s answered %d to request %s", name, reply.status, request_id)
+        if self.pacer.is_on:
+            await self.pacer.hold(arrived, _modelled_seconds(name, reply))
+            self.account.catch_up()
         if fault and fault.kind == "lost_reply" and request.transport:
             request.transport.abort()
             return web.Response()
@@ -123,6 +128,15 @@ class Server:
         finally:
             if isinstance(content, Generator):
                 content.close()
+
+
+def _modelled_seconds(name: str, reply: Reply) -> float:
+    items = reply.body.get("value") if reply.body else None
+    if not isinstance(items, list):
+        return REQUEST_SECONDS
+    if name == "create_task_collection":
+        return bulk_add_seconds(len(items))
+    return list_seconds(len(items), len(_encoder.encode(reply.body)))
 
 
 def _read_query(raw_query: str, operation: Operation) -> dict[str, str]:

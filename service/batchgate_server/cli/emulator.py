@@ -26,7 +26,8 @@ log = structlog.get_logger()
 )
 @click.option("--demo", is_flag=True, help="Keep a workload moving, with some failures.")
 @click.option("--run-tasks", is_flag=True, help="Run tasks' command lines as local processes. Loopback only.")
-def emulator(listen: str, account: str, key: str | None, demo: bool, run_tasks: bool) -> None:
+@click.option("--pace", is_flag=True, help="Answer as slowly as Batch is modelled to, not at once.")
+def emulator(listen: str, account: str, key: str | None, demo: bool, run_tasks: bool, pace: bool) -> None:
     """Serve a local Azure Batch, for the gateway or any Batch client."""
 
     async def main(stop: asyncio.Event, say: Say) -> None:
@@ -42,7 +43,7 @@ def emulator(listen: str, account: str, key: str | None, demo: bool, run_tasks: 
         assert checked.key
         try:
             secret = None if key is None else checked.key.get_secret_value()
-            batch = Emulator(account=checked.name, key=secret, demo=demo, run_tasks=run_tasks)
+            batch = Emulator(account=checked.name, key=secret, demo=demo, run_tasks=run_tasks, pace=pace)
             with listening_on(address):
                 await batch.start(address.host, address.port)
         except ValueError as error:

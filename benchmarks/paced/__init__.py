@@ -1,0 +1,1 @@
+"""The benchmarks at Batch's modelled pace."""
