@@ -14,7 +14,7 @@ from batchgate_server.exporter.counters import TaskCounter, Totals
 from batchgate_server.exporter.durations import Durations
 from batchgate_server.watch.ledger import Delta, Ledger
 from batchgate_server.watch.sources.task_diff import TASKS
-from batchgate_server.watch.sources.tasks import STATS_PATIENCE
+from batchgate_server.watch.sources.task_progress import STATS_PATIENCE
 from tests.exporter.scraping import exporting
 from tests.support.stub import refusal
 

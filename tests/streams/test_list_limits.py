@@ -4,6 +4,7 @@ import itertools
 
 import pytest
 
+from batchgate_server.watch.sources import sweep
 from batchgate_server.watch.sources import tasks as task_source
 from tests.streams.history import TICK
 from tests.support.workload import ready_job, task
@@ -14,7 +15,8 @@ TASKS = "/jobs/j/tasks"
 @pytest.fixture(autouse=True)
 async def _large_job(api, emulator, monkeypatch):
     """A list of its tasks is allowed once in three ticks."""
-    monkeypatch.setattr(task_source, "TASKS_PER_SECOND", 2)
+    for module in (sweep, task_source):
+        monkeypatch.setattr(module, "TASKS_PER_SECOND", 2)
     await ready_job(api, emulator)
     for number in range(2 * (3 * TICK - 1)):
         await api.CreateTask(job_id="j", task=task(f"t{number}", "sleep infinity"))
@@ -29,7 +31,7 @@ async def lists_in_each_tick(rig, ticks, count):
     return lists
 
 
-async def test_a_total_that_keeps_changing_costs_full_lists_at_a_limited_rate(rig):
+async def test_a_total_that_keeps_changing_costs_lists_of_ids_at_a_limited_rate(rig):
     excess = itertools.count(1)
 
     def edit(_seen, body):

@@ -15,6 +15,7 @@ from tests.support.workload import job, ready_job, task
 from tests.workflows.streams import submit
 
 TASKS = "/jobs/j/tasks"
+UP_TO_THE_LIMIT = (3, 4)  # Pages. A scan asks for the next one while it reads one.
 
 
 @pytest.fixture(autouse=True)
@@ -97,11 +98,8 @@ async def test_a_first_list_that_never_ends_is_refused_at_the_task_limit(rig):
     await rig.restart(max_watched_tasks=250)
     pages = endless(rig, TASKS)
     error = await failure(rig.plain_api.WatchTaskStatistics(job_id="j", timeout=10))
-    assert (error.code, "max_watched_tasks" in error.message, pages()) == (
-        StatusCode.RESOURCE_EXHAUSTED,
-        True,
-        3,
-    )
+    assert (error.code, "max_watched_tasks" in error.message) == (StatusCode.RESOURCE_EXHAUSTED, True)
+    assert pages() in UP_TO_THE_LIMIT
     assert rig.api.metric("batchgate_budget_used", setting="max_watched_tasks", account="") == 0
 
 
@@ -110,7 +108,7 @@ async def test_a_later_list_that_never_ends_fails_its_poll_at_the_task_limit(rig
     tasks = await rig.watch("tasks")
     pages = endless(rig, TASKS)
     await rig.tick()
-    assert (tasks.messages[-1].poll_failure.reason, pages()) == ("LIMIT_REACHED", 3)
+    assert (tasks.messages[-1].poll_failure.reason, pages() in UP_TO_THE_LIMIT) == ("LIMIT_REACHED", True)
     assert rig.api.metric("batchgate_budget_used", setting="max_watched_tasks", account="") == 3
     rig.proxy.mend()
     await rig.tick()

@@ -18,7 +18,7 @@ class Proxy(StubBatch):
     """Passes reads on. `before(seen)` may answer in the emulator's place; `edit(seen, body)` alters a 200."""
 
     def __init__(self, emulator, session):
-        super().__init__(self._forward)
+        super().__init__(self.forward)
         self.account, self.key = emulator.account, emulator.key
         self._origin, self._session = emulator.url, session
         self.date_ahead = 0  # Seconds by which the Date of replies runs ahead of Batch's timestamps.
@@ -44,7 +44,7 @@ class Proxy(StubBatch):
             seen.path == path and not {"$filter", "$skiptoken"} & seen.query.keys() for seen in self.requests
         )
 
-    async def _forward(self, seen):
+    async def forward(self, seen):
         answer = self.before(seen)
         if (answer := await answer if inspect.isawaitable(answer) else answer) is not None:
             return answer

@@ -1,6 +1,7 @@
 """What a wait's resume token keeps."""
 
 from batchgate.v1.workflow_pb2 import WAIT_OUTCOME_FAILED, TaskTally
+from tests.support.api import serve
 from tests.support.workload import job, ready_job, task
 from tests.workflows.streams import submit
 
@@ -20,7 +21,7 @@ async def test_a_token_that_a_caller_stored_stays_readable(api, follow):
     assert [group.exit_code for group in last.result.failures] == [3]
 
 
-async def test_a_token_shares_20_causes_among_its_jobs(api, emulator, follow):
+async def test_a_token_shares_20_causes_among_its_jobs(api, emulator, clock, follow):
     names, jobs = [f"bad{number}" for number in range(12)], [{"job_id": "j"}, {"job_id": "k"}]
     await ready_job(api, emulator, nodes=3)
     await api.CreateJob(job=job("k"))
@@ -34,5 +35,6 @@ async def test_a_token_shares_20_causes_among_its_jobs(api, emulator, follow):
         for name in names:
             await api.DeleteTask(job_id=job_id, task_id=name)
     emulator.advance(5000)
-    last = await follow(api.WaitForTasks(jobs=jobs, resume_token=seen.resume_token)).end()
+    async with serve(emulator, clock) as replica:  # It knows the deleted tasks only from the token.
+        last = await follow(replica.WaitForTasks(jobs=jobs, resume_token=seen.resume_token)).end()
     assert {group.exit_code: group.task_count for group in last.result.failures} == {3: 20, 0: 4}

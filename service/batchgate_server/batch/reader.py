@@ -67,11 +67,15 @@ class Reader:
         return self._items(self._pages(request_for(request)), model, most, skip)
 
     def scan(
-        self, request: ListTasksRequest, model: type[M], *, most: float = inf, skip: Skip | None = None
+        self, request: Message, model: type[M], *, most: float = inf, skip: Skip | None = None, plain: int = 0
     ) -> AbstractAsyncContextManager[AsyncIterator[M]]:
-        """As `each`, for a list of tasks that may be long. They come in no set order."""
-        scan = Scan(self._send, self._account.scan_lanes, self._account.clock)
-        return aclosing(self._items(scan.pages(request_for(request), self.queries), model, most, skip))
+        """As `each`, in no set order. A long list of tasks is read side by side, past the first `plain`."""
+        if isinstance(request, ListTasksRequest):
+            scan = Scan(self._send, self._account.scan_lanes, self._account.clock, plain=plain)
+            pages = scan.pages(request_for(request), self.queries)
+        else:
+            pages = self._pages(request_for(request))
+        return aclosing(self._items(pages, model, most, skip))
 
     async def _items(
         self, pages: Pages, model: type[M], most: float, skip: Skip | None

@@ -18,7 +18,7 @@ from batchgate_server.settings import Settings
 from batchgate_server.settings.labels import label_of
 from batchgate_server.watch.cursor import Cursor, TaskCursor
 from batchgate_server.watch.hub import CursorT
-from batchgate_server.watch.sources.tasks import STATS_PATIENCE
+from batchgate_server.watch.sources.task_progress import STATS_PATIENCE
 from batchgate_server.watch.watches import Watches
 
 

@@ -4,7 +4,7 @@ import asyncio
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Set
 from dataclasses import dataclass
-from typing import Any, Generic, NamedTuple, Protocol, TypeVar
+from typing import Any, Generic, NamedTuple, Protocol, TypeVar, runtime_checkable
 
 import structlog
 
@@ -43,6 +43,12 @@ class Source(Protocol):
 
         If every subscriber has named its ids, they are `wanted`, and the source may drop all others.
         """
+
+
+@runtime_checkable
+class WorksBetweenPolls(Protocol):
+    def rest(self) -> None:
+        """Ends that work, since nobody is watching."""
 
 
 SourceT = TypeVar("SourceT", bound=Source)
@@ -159,9 +165,9 @@ class Poller(Generic[SourceT]):
         discount(self.parties, [interest.party])
         discount(self._intervals, [interest.interval])
         discount(self._wanted, interest.keys or [_ALL])
-        if self.is_idle and self._polling:
+        if self.is_idle and not self.stopped:
             give_up_at = self.clock.monotonic() + UNWATCHED_SECONDS
-            self._give_up = self.clock.call_at(give_up_at, self._cancel_poll)
+            self._give_up = self.clock.call_at(give_up_at, self._cancel_work)
 
     def check(self, first_poll: int) -> None:
         """Raises if it is all over for a reader that counts polls from `first_poll` on."""
@@ -176,6 +182,8 @@ class Poller(Generic[SourceT]):
     def stop(self) -> None:
         self.stopped = True
         self.task.cancel()
+        self._carry_on()
+        self._rest()
         self.notifier.notify_at_once()
 
     async def _run(self) -> None:
@@ -207,7 +215,6 @@ class Poller(Generic[SourceT]):
             return None
         finally:
             self._polling = None
-            self._carry_on()
             if self._lateness:
                 self._lateness.cancel()
         self._seconds.observe(self.clock.monotonic() - self._began_at)
@@ -221,10 +228,15 @@ class Poller(Generic[SourceT]):
             self._fail(LateError())
             self._telling = asyncio.create_task(self.notifier.notify(has_news=True))
 
-    def _cancel_poll(self) -> None:
-        assert self._polling
-        self._polling.reschedule(0)
-        self._polling = None
+    def _cancel_work(self) -> None:
+        if self._polling:
+            self._polling.reschedule(0)
+            self._polling = None
+        self._rest()
+
+    def _rest(self) -> None:
+        if isinstance(self.source, WorksBetweenPolls):
+            self.source.rest()
 
     def _carry_on(self) -> None:
         if self._give_up:

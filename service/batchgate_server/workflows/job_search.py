@@ -10,7 +10,8 @@ from batchgate_server.batch.reader import Reader
 from batchgate_server.clock import Clock
 from batchgate_server.diagnosis.stages import Stage, TaskStates, stage_of
 from batchgate_server.watch.sources.task_diff import Counts
-from batchgate_server.watch.sources.tasks import TASKS_PER_SECOND, count_tasks
+from batchgate_server.watch.sources.task_progress import TASKS_PER_SECOND
+from batchgate_server.watch.sources.task_reads import count_tasks
 
 STAGE_MASK = FieldMask(paths=["state", "execution_info"])
 

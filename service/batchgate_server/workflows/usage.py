@@ -17,7 +17,7 @@ from batchgate.v1.workflow_service_pb2 import GetUsageResponse
 from batchgate_server.batch.errors import RefusedError
 from batchgate_server.batch.reader import MOST_TASKS, Reader, side_by_side
 from batchgate_server.watch.sources.diff import key_of, newest_of_each
-from batchgate_server.watch.sources.tasks import count_tasks
+from batchgate_server.watch.sources.task_reads import count_tasks
 from batchgate_server.workflows.subjects import Grace
 
 _JOB = FieldMask(paths=["creation_time", "execution_info"])

@@ -39,12 +39,18 @@ class Scan:
         lanes: ScanLanes,
         clock: Clock,
         memory: Hold | None = None,
+        *,
+        plain: int = 0,
     ) -> None:
-        """`memory` counts the pages that wait for a slow reader. Where it is short, there is one lane."""
+        """`memory` counts the pages that wait for a slow reader. Where it is short, there is one lane.
+
+        The first `plain` tasks are listed without ranges.
+        """
         self._send = send
         self._lanes = lanes
         self._clock = clock
         self._memory = memory
+        self._plain_items = plain
         self._party = current_party.get()
         self._waiting: list[Part] = []  # The last goes first, so few are begun and not finished.
         self._fetching: dict[asyncio.Task[Reply], Part] = {}  # A lane is free once its page has been taken.
@@ -101,7 +107,9 @@ class Scan:
 
     async def _cut(self, part: Part) -> bool:
         """When there is nothing for a lane to do, or before the part has too much to remember."""
-        if self._is_plain or not (part.may_be_cut and self._lanes.may_use_ranges):
+        if self._is_plain or self._items < self._plain_items:
+            return False
+        if not (part.may_be_cut and self._lanes.may_use_ranges):
             return False
         idle = self._lanes.share(self._party, self) - len(self._fetching) - len(self._waiting) - 1
         if not (idle > 0 or part.is_long):

@@ -1,6 +1,6 @@
 """One poll's comparison of what Batch has with what is held."""
 
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable, Sized
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -16,7 +16,7 @@ from batchgate_server.watch.sources.members import MemberReads
 T = TypeVar("T")
 
 MOST_LISTED = 100_000  # Pools, jobs or nodes. A longer list is taken to have no end.
-_ID_ONLY = FieldMask(paths=["id"])
+ID_ONLY = FieldMask(paths=["id"])
 _CONFIRM_SINGLY = 20
 
 
@@ -93,24 +93,38 @@ class Diff:
 
 async def drop_absent(diff: Diff, keys: Iterable[str], reader: Reader, lookups: Lookups) -> None:
     """For keys that a listing lacked. Paging is not atomic and can skip one, so look again."""
+    absent = await still_absent({key for key in keys if key not in diff.delta.stale}, reader, lookups)
+    if is_many(absent):
+        diff.drop(absent)
+    else:
+        await drop_each_if_absent(diff, absent, reader, lookups)
 
+
+def is_many(keys: Sized) -> bool:
+    """Too many to read singly."""
+    return len(keys) > _CONFIRM_SINGLY
+
+
+async def still_absent(keys: set[str], reader: Reader, lookups: Lookups) -> set[str]:
+    """If they are many, takes out those that a list of ids has."""
+    if is_many(keys):
+        listing = lookups.listing(ID_ONLY)
+        async with reader.scan(listing, lookups.model, skip=lambda key, _: keys.discard(key)) as items:
+            async for item in items:
+                keys.discard(key_of(item))
+    return keys
+
+
+async def drop_each_if_absent(diff: Diff, keys: Iterable[str], reader: Reader, lookups: Lookups) -> None:
     async def drop_if_absent(key: str) -> None:
-        request = lookups.member(key, _ID_ONLY)
+        request = lookups.member(key, ID_ONLY)
         if (
             await diff.read_member(key, lambda: reader.find(request, lookups.model, lookups.absent_code))
             is None
         ):
             diff.drop([key])
 
-    absent = {key for key in keys if key not in diff.delta.stale}
-    if len(absent) > _CONFIRM_SINGLY:
-        listing = lookups.listing(_ID_ONLY)
-        async for item in reader.each(listing, lookups.model, skip=lambda key, _: absent.discard(key)):
-            absent.discard(key_of(item))
-    if len(absent) > _CONFIRM_SINGLY:
-        diff.drop(absent)
-    else:
-        await side_by_side(drop_if_absent, absent)
+    await side_by_side(drop_if_absent, keys)
 
 
 async def newest_of_each(
