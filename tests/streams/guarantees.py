@@ -3,7 +3,7 @@
 from collections import Counter
 from itertools import pairwise
 
-from tests.streams.history import TICK
+from tests.streams.history import LONGEST_REST, TICK
 
 HEARTBEAT = 15
 IN_TRANSIT = 3  # Checkpoints that the transport can hold for a reader that has stalled.
@@ -109,7 +109,23 @@ def _is_wrong(run, history, heard, held):
     if run.is_misled and history.collection == "tasks":
         return False
     world = heard.read_time is not None and run.world_read_at(heard.read_time)
-    return bool(world) and held != history.share_of(world)
+    if not world:
+        return False
+    wanted = history.share_of(world)
+    if history.collection == "jobs" and not history.ids:
+        wanted |= _at_rest(run, heard.read_time, held, wanted)
+    return held != wanted
+
+
+def _at_rest(run, time, held, jobs):
+    """The held jobs that differ only in having been drained, at most a rest ago."""
+    worlds = run.worlds_between(time - min(LONGEST_REST, run.full_list_interval), time)
+    return {
+        name: (own, counts)
+        for name, (own, counts) in held.items()
+        if name in jobs and own == jobs[name][0] and counts and counts[:2] == (0, 0)
+        if any(world["jobs"].get(name) == (own, counts) for world in worlds)
+    }
 
 
 def _wrong_in_a_lull(run, history):

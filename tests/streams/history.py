@@ -4,6 +4,7 @@ from bisect import bisect_left
 from dataclasses import dataclass, field
 
 TICK = 5  # Every watched collection is polled once in a tick.
+LONGEST_REST = 108  # In a watch of all jobs, the counts of one with no unfinished task can be this old.
 
 
 @dataclass

@@ -91,6 +91,22 @@ def test_a_checker_catches_a_broken_history(checker, damage, complaint):
     assert any(each.startswith(checker) and complaint in each for each in guarantees.violations(run))
 
 
+@pytest.mark.parametrize(
+    ("counts", "read_time", "ids", "is_wrong"),
+    [
+        ((0, 0, 1), 115, (), False),
+        ((0, 0, 1), 120, (), True),
+        ((0, 0, 1), 15, ("j",), True),
+        ((0, 1, 0), 15, (), True),
+    ],
+)
+def test_only_a_drained_jobs_counts_may_be_old_and_only_by_one_rest(counts, read_time, ids, is_wrong):
+    old, new = {"j": (ACTIVE, counts)}, {"j": (ACTIVE, (1, 0, 1))}
+    messages = [Heard(read_time, True, old, read_time=read_time), Heard(125, updated=new, read_time=125)]
+    run = Run(worlds=[(0, {"jobs": old}), (10, {"jobs": new})])
+    assert any(guarantees.convergent(run, History("jobs", ids, [Stream(1, heard=messages)]))) == is_wrong
+
+
 QUEUED = ((task_pb2.TASK_STATE_ACTIVE, 0),)
 GOOD = ((task_pb2.TASK_STATE_COMPLETED, task_pb2.TASK_EXECUTION_RESULT_SUCCESS),)
 BAD = ((task_pb2.TASK_STATE_COMPLETED, task_pb2.TASK_EXECUTION_RESULT_FAILURE),)

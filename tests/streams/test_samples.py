@@ -48,16 +48,16 @@ async def test_a_reactivated_task_lowers_the_failed_count(rig, api):
     assert not tasks.samples["t"].execution_info.HasField("failure_info")
 
 
-async def test_a_job_that_completed_long_ago_is_counted_only_with_each_full_list(rig, api, emulator):
+async def test_a_job_that_completed_long_ago_is_counted_once_in_each_full_list_interval(rig, api, emulator):
     await rig.restart(full_list_interval=30)
     await api.CreateTask(job_id="j", task=task("t", "sleep 5"))
     emulator.advance(10)
     await api.TerminateJob(job_id="j")
     emulator.advance(600)
     jobs = await rig.watch("jobs")
-    await rig.tick(6)
+    await rig.tick(5)
     assert (emulator.requests["get_job_task_counts"], jobs.samples["j"].task_counts.succeeded) == (1, 1)
-    await rig.tick()
+    await rig.tick(6)
     assert emulator.requests["get_job_task_counts"] == 2
 
 

@@ -11,7 +11,7 @@ import grpc
 import pytest
 
 from tests.streams import guarantees, verdicts
-from tests.streams.history import TICK, Run, figures_of
+from tests.streams.history import LONGEST_REST, TICK, Run, figures_of
 from tests.support.proxy import REFUSAL
 from tests.support.stub import refusal, stray
 from tests.support.workload import job, pool, ready_job, task
@@ -54,6 +54,7 @@ class Simulation:
         await ready_job(self.api, rig.emulator, nodes=2)
         for name in "abcdef":
             await self.api.CreateTask(job_id="j", task=task(name, f"sleep {random.choice(DURATIONS)}"))
+        await self.api.CreateJob(job=job("resting", "none"))
         await self.record()
         for watcher in random.sample(WATCHERS, 6):
             self.run.histories.append((await rig.watch(*watcher)).history)
@@ -62,6 +63,8 @@ class Simulation:
             for _ in range(random.randint(0, 3)):
                 rig.nudge()
                 await self.change_batch()
+            if number == TICKS // 2:
+                await self.add_to_the_resting_job()
             if random.random() < 0.03:
                 await self.replace_the_job()
             if random.random() < 0.04:
@@ -92,7 +95,23 @@ class Simulation:
             if not client.is_open:
                 await client.open()
         await rig.tick(2 + (self.run.full_list_interval // TICK if self.skips_ids else 0))
+        await self.wait_out_rests()
         self.run.ended = rig.time
+
+    async def wait_out_rests(self):
+        def is_behind(client):
+            held = {name: figures_of("jobs", sample) for name, sample in client.samples.items()}
+            return held != self.run.worlds[-1][1]["jobs"]
+
+        rig, over_at = self.rig, self.run.worlds[-1][0] + LONGEST_REST
+        clients = [each for each in rig.clients if each.history.collection == "jobs" and not each.history.ids]
+        while rig.time < over_at and any(map(is_behind, clients)):
+            await rig.tick()
+
+    async def add_to_the_resting_job(self):
+        self.rig.nudge()
+        await self.api.CreateTask(job_id="resting", task=task())
+        await self.record()
 
     async def lull(self):
         self.late.clear()

@@ -19,6 +19,7 @@ from batchgate_server.batch.errors import (
     ThrottledError,
 )
 from batchgate_server.batch.http import Reply, Request
+from batchgate_server.batch.job_touches import JobTouches
 from batchgate_server.batch.node_reads import NodeReads
 from batchgate_server.batch.scan import ScanLanes
 from batchgate_server.batch.shape import check_shape
@@ -57,6 +58,7 @@ class Account:
         self._limits = limits
         self._node_reads = NodeReads(limits.node_reads, clock)
         self.scan_lanes = ScanLanes(alias, budget, clock)
+        self.job_touches = JobTouches(clock)
         self.clock = clock
         self._metrics = metrics
 
@@ -69,7 +71,10 @@ class Account:
     async def send(self, request: Request, deadline: float) -> Reply:
         """The reply, if it is the operation's success or a 304. Otherwise a BatchError, by the deadline."""
         fetch = self._fetch_from_node if request.node else self._fetch
-        return await fetch(request, deadline, is_poll=False)
+        try:
+            return await fetch(request, deadline, is_poll=False)
+        finally:
+            self.job_touches.note_request(request)
 
     async def poll(self, request: Request) -> Reply:
         """As `send`, for the gateway's own reads, which yield to calls."""

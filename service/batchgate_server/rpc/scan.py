@@ -28,6 +28,7 @@ def scan_handler(decoder: Decoder) -> Handler:
 
 async def _scan(decoder: Decoder, request: ScanTasksRequest, call: Call) -> None:
     account = call.account(request.account)
+    account.job_touches.note(request.job_id)
     listing = request_for(
         ListTasksRequest(
             job_id=request.job_id,

@@ -90,10 +90,13 @@ class Workflows:
         await _write_all(call, Tail(self.watches, account, self.clock, request).run(poll_interval(request)))
 
     async def _usage(self, request: GetUsageRequest, call: Call) -> bytes:
-        reader, began = self.watches.reader(call.account(request.account), needs_stats=True), self.clock.now()
+        account = call.account(request.account)
+        reader, began = self.watches.reader(account, needs_stats=True), self.clock.now()
         call.memory.keep_ids(len(request.job_ids) + len(request.pool_ids))
         if request.group_by not in workflow_pb2.UsageGrouping.values():
             raise InvalidFieldError("group_by", "is no UsageGrouping")
+        for job_id in request.job_ids:
+            account.job_touches.note(job_id)
         response = await get_usage(
             reader,
             Grace(self.clock),

@@ -16,6 +16,7 @@ from batchgate_server.watch.cursor import Cursor, TaskCursor
 from batchgate_server.watch.hub import Hub
 from batchgate_server.watch.job_groups import JobGroups
 from batchgate_server.watch.poller import CollectionId
+from batchgate_server.watch.sources.count_schedule import CountSchedule
 from batchgate_server.watch.sources.jobs import JobSource
 from batchgate_server.watch.sources.load import LoadCursor, LoadSource
 from batchgate_server.watch.sources.nodes import NodeSource
@@ -66,8 +67,11 @@ class Watches:
         self, account: Account, interval: float | None, keys: Collection[str] = ()
     ) -> Iterator[Cursor[JobSample]]:
         def source() -> JobSource:
-            return JobSource(self.reader(account), self._hub.clock, self._full_list_interval)
+            schedule = CountSchedule(account.job_touches, self._full_list_interval)
+            return JobSource(self.reader(account), self._hub.clock, schedule)
 
+        for key in keys:
+            account.job_touches.note(key)
         with self._job_groups[account.alias].join(keys) if keys else nullcontext() as group:
             name = CollectionId(account.alias, "jobs", part=(group or _BY_NAME) if keys else ())
             with self._hub.join(name, source, Cursor[JobSample], interval, keys) as cursor:
@@ -87,6 +91,7 @@ class Watches:
         self, account: Account, job_id: str, interval: float | None, keys: Collection[str] = ()
     ) -> Iterator[TaskCursor]:
         name = _tasks_of(account, job_id)
+        account.job_touches.note(job_id)
         few = name._replace(part=_BY_NAME)
         if not (needs_list(keys) or needs_list({*self._hub.wanted(few), *keys})):
             name = few

@@ -38,7 +38,8 @@ class WatchPoolStatisticsRequest(_message.Message):
     include_load: _builtins.bool
     """Adds `load` to each sample: busy slots and queued tasks. Each poll then also reads what a watch of all
     jobs does, and lists the nodes of each followed pool that is running a task. Those reads are shared with
-    the job and node watches. Changing this field on a resume gives a resync.
+    the job and node watches, so a task that is added to a drained job can show late, as in WatchJobStatistics.
+    Changing this field on a resume gives a resync.
     """
     @_builtins.property
     def pool_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:

@@ -45,9 +45,9 @@ class StatisticsServiceStub:
         that takes the gateway's `full_list_interval` (10 minutes by default), plus one poll interval, plus the
         time to list everything once. You may miss a state that begins and ends between two polls. You never
         get a state that Batch did not report. If the request's job or pool is created again under the same id,
-        you get a resync.
+        you get a resync. The task counts of a drained job can be late: see WatchJobStatistics.
       - Ordered. Older data never follows newer data. The first checkpoint comes from a poll that began after
-        your call.
+        your call, though that poll may have kept a drained or completed job's earlier counts.
       - No invented removals. A failed or partial listing removes nothing. The gateway confirms that an item is
         gone before it reports the removal.
       - Live. A message arrives at least every `heartbeat_interval`. While Batch cannot be read, the stream
@@ -67,6 +67,13 @@ class StatisticsServiceStub:
     WatchJobStatistics: _grpc.UnaryStreamMultiCallable[_statistics_service_pb2.WatchJobStatisticsRequest, _statistics_service_pb2.WatchJobStatisticsResponse]
     """Follows jobs: their task counts and statistics. Counting tasks takes one Batch request for each job, so
     set `job_ids` where you can.
+
+    A job is drained if it has no active or running task. In a watch of all jobs, a drained job is counted less
+    and less often, so its counts can be up to 108 s older than the poll. A task that is added other than
+    through this gateway shows within that time, plus one poll interval, plus the time of a poll. With the
+    default interval and 1,000 jobs, that is under two minutes. In any watch, a job that completed over two
+    minutes ago is counted once every `full_list_interval`. The next poll counts a job if this gateway has
+    written to it or its tasks, if a caller has named it, or if the job itself has changed.
     """
     WatchNodeStatistics: _grpc.UnaryStreamMultiCallable[_statistics_service_pb2.WatchNodeStatisticsRequest, _statistics_service_pb2.WatchNodeStatisticsResponse]
     """Follows the nodes of one pool. Ends with NOT_FOUND if the pool is missing, or once it is deleted."""
@@ -93,9 +100,9 @@ class StatisticsServiceAsyncStub(StatisticsServiceStub):
         that takes the gateway's `full_list_interval` (10 minutes by default), plus one poll interval, plus the
         time to list everything once. You may miss a state that begins and ends between two polls. You never
         get a state that Batch did not report. If the request's job or pool is created again under the same id,
-        you get a resync.
+        you get a resync. The task counts of a drained job can be late: see WatchJobStatistics.
       - Ordered. Older data never follows newer data. The first checkpoint comes from a poll that began after
-        your call.
+        your call, though that poll may have kept a drained or completed job's earlier counts.
       - No invented removals. A failed or partial listing removes nothing. The gateway confirms that an item is
         gone before it reports the removal.
       - Live. A message arrives at least every `heartbeat_interval`. While Batch cannot be read, the stream
@@ -112,6 +119,13 @@ class StatisticsServiceAsyncStub(StatisticsServiceStub):
     WatchJobStatistics: _aio.UnaryStreamMultiCallable[_statistics_service_pb2.WatchJobStatisticsRequest, _statistics_service_pb2.WatchJobStatisticsResponse]  # type: ignore[assignment]
     """Follows jobs: their task counts and statistics. Counting tasks takes one Batch request for each job, so
     set `job_ids` where you can.
+
+    A job is drained if it has no active or running task. In a watch of all jobs, a drained job is counted less
+    and less often, so its counts can be up to 108 s older than the poll. A task that is added other than
+    through this gateway shows within that time, plus one poll interval, plus the time of a poll. With the
+    default interval and 1,000 jobs, that is under two minutes. In any watch, a job that completed over two
+    minutes ago is counted once every `full_list_interval`. The next poll counts a job if this gateway has
+    written to it or its tasks, if a caller has named it, or if the job itself has changed.
     """
     WatchNodeStatistics: _aio.UnaryStreamMultiCallable[_statistics_service_pb2.WatchNodeStatisticsRequest, _statistics_service_pb2.WatchNodeStatisticsResponse]  # type: ignore[assignment]
     """Follows the nodes of one pool. Ends with NOT_FOUND if the pool is missing, or once it is deleted."""
@@ -137,9 +151,9 @@ class StatisticsServiceServicer(metaclass=_abc_1.ABCMeta):
         that takes the gateway's `full_list_interval` (10 minutes by default), plus one poll interval, plus the
         time to list everything once. You may miss a state that begins and ends between two polls. You never
         get a state that Batch did not report. If the request's job or pool is created again under the same id,
-        you get a resync.
+        you get a resync. The task counts of a drained job can be late: see WatchJobStatistics.
       - Ordered. Older data never follows newer data. The first checkpoint comes from a poll that began after
-        your call.
+        your call, though that poll may have kept a drained or completed job's earlier counts.
       - No invented removals. A failed or partial listing removes nothing. The gateway confirms that an item is
         gone before it reports the removal.
       - Live. A message arrives at least every `heartbeat_interval`. While Batch cannot be read, the stream
@@ -166,6 +180,13 @@ class StatisticsServiceServicer(metaclass=_abc_1.ABCMeta):
     ) -> _typing.Union[_abc.Iterator[_statistics_service_pb2.WatchJobStatisticsResponse], _abc.AsyncIterator[_statistics_service_pb2.WatchJobStatisticsResponse]]:
         """Follows jobs: their task counts and statistics. Counting tasks takes one Batch request for each job, so
         set `job_ids` where you can.
+
+        A job is drained if it has no active or running task. In a watch of all jobs, a drained job is counted less
+        and less often, so its counts can be up to 108 s older than the poll. A task that is added other than
+        through this gateway shows within that time, plus one poll interval, plus the time of a poll. With the
+        default interval and 1,000 jobs, that is under two minutes. In any watch, a job that completed over two
+        minutes ago is counted once every `full_list_interval`. The next poll counts a job if this gateway has
+        written to it or its tasks, if a caller has named it, or if the job itself has changed.
         """
 
     @_abc_1.abstractmethod

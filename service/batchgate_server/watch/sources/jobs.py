@@ -1,4 +1,4 @@
-"""The source of job samples. Each job's counts cost a request, so it reads only the jobs that are wanted."""
+"""The source of job samples. Each job's counts cost a request, so it counts only the jobs that are due."""
 
 from collections.abc import Set
 from functools import partial
@@ -18,6 +18,8 @@ from batchgate_server.clock import Clock
 from batchgate_server.watch.details import keep_safe
 from batchgate_server.watch.entries import Kind
 from batchgate_server.watch.ledger import Delta, Ledger
+from batchgate_server.watch.sources import count_schedule
+from batchgate_server.watch.sources.count_schedule import CountSchedule
 from batchgate_server.watch.sources.diff import (
     Diff,
     Lookups,
@@ -32,8 +34,7 @@ from batchgate_server.watch.sources.members import MemberReads
 JOBS = Kind[JobSample](WatchJobStatisticsResponse)
 
 _TASKS_COMPLETED = ("", "AllTasksComplete", "AllTasksCompleted")  # Batch documents one and sends the other.
-_SETTLED_AFTER = 120  # Seconds after a job's end by which its counts have caught up.
-_MASK = mask_for(JobSample, CloudJob, "execution_info", "state_transition_time")
+_MASK = mask_for(JobSample, CloudJob, "execution_info", *count_schedule.FIELDS)
 _LOOKUPS = Lookups(
     CloudJob,
     lambda mask: ListJobsRequest(read_mask=mask),
@@ -46,12 +47,10 @@ class JobSource:
     kind = JOBS
     gone_code: str | None = None
 
-    def __init__(self, reader: Reader, clock: Clock, full_list_interval: float) -> None:
+    def __init__(self, reader: Reader, clock: Clock, schedule: CountSchedule) -> None:
         self._reader = reader
         self._clock = clock
-        self._full_list_interval = full_list_interval
-        self._recount_at = float("-inf")
-        self._settled: set[str] = set()  # Jobs that were counted well after they completed.
+        self._schedule = schedule
         self._reads = MemberReads(clock)
 
     @property
@@ -59,19 +58,19 @@ class JobSource:
         return self._reader.replied_at
 
     async def poll(self, held: Ledger[JobSample], wanted: Set[str] | None) -> Delta:
-        reader, diff, began = self._reader, Diff(JOBS, held, self._reads), self._clock.monotonic()
-        recount = began >= self._recount_at
+        reader, diff = self._reader, Diff(JOBS, held, self._reads)
         if wanted is None:
             jobs = await newest_of_each(
                 reader, _LOOKUPS.listing(_MASK), CloudJob, twice=not held.version, diff=diff
             )
         else:
             jobs = [job for job in await side_by_side(partial(self._find, diff), wanted) if job]
-        settled_before = (reader.batch_time or 0) - _SETTLED_AFTER
+        asked_at, batch_time = self._clock.monotonic(), reader.batch_time or 0
+        due = self._schedule.due(jobs, asked_at, are_named=wanted is not None)
 
         async def sample_of(job: CloudJob) -> JobSample:
             sample = _uncounted_sample(job)
-            counts = None if recount or key_of(job) not in self._settled else diff.earlier(job)
+            counts = None if key_of(job) in due else diff.earlier(job)
             counts = counts or await diff.read_figures(key_of(job), partial(self._count, job))
             for name in ("task_counts", "task_slot_counts"):
                 if counts and counts.HasField(name):
@@ -89,16 +88,9 @@ class JobSource:
             await drop_absent(diff, unseen, reader, _LOOKUPS)
         else:
             diff.drop(unseen - diff.delta.stale.keys())
-        self._settled = {
-            key_of(job)
-            for job, sample in zip(jobs, samples, strict=True)
-            if job.state == job_pb2.JOB_STATE_COMPLETED
-            and job.state_transition_time.seconds < settled_before
-            and not sample.task_counts.running
-            and key_of(job) not in diff.delta.incomplete
-        }
-        if recount:
-            self._recount_at = began + self._full_list_interval
+        for job, sample in zip(jobs, samples, strict=True):
+            if key_of(job) in due:
+                self._schedule.counted(job, sample, asked_at, batch_time)
         return diff.delta
 
     async def _find(self, diff: Diff, key: str) -> CloudJob | None:
