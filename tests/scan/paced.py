@@ -91,7 +91,7 @@ class PacedJob:
 
     async def serve(self, query):
         self.requests.append(query)
-        status, body = self._page(query)
+        status, body = self.page(query)
         each = ID_SECONDS if query.get("$select") == "id" else TASK_SECONDS
         now = self.clock.monotonic()
         start = max(now, self._free_at) if self.is_capped else now
@@ -105,7 +105,7 @@ class PacedJob:
         self.before_reply()
         return status, body, end - now
 
-    def _page(self, query):
+    def page(self, query):
         bounds = dict(re.findall(r"id (ge|lt) '([\w-]+)'", query.get("$filter", "")))
         if bounds and self.ranges == "refused":
             return 400, {"code": "InvalidQueryParameterValue"}

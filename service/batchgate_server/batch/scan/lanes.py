@@ -19,7 +19,8 @@ _PLAIN_SECONDS = 600.0
 class ScanLanes:
     """A lane is one request under way. Parties get equal numbers, and so do the scans of one party.
 
-    Together they stay within the budget's places for polls, so that no other poll waits behind them.
+    The shares add up to less than the budget's places for polls, so that other polls do not wait behind them.
+    A scan comes down to a smaller share as its pages arrive.
     """
 
     def __init__(self, alias: str, budget: Budget, clock: Clock) -> None:

@@ -42,7 +42,7 @@ class Scan:
         *,
         plain: int = 0,
     ) -> None:
-        """`memory` counts the pages that wait for a slow reader. Where it is short, there is one lane.
+        """`memory` counts the pages that wait for a slow reader. Where it is short, there are few lanes.
 
         The first `plain` tasks are listed without ranges.
         """
@@ -184,13 +184,14 @@ class Scan:
         page_bytes = (
             self._bytes // (self._items or 1) * (self._pace.page_size if self._pace else LARGEST_PAGE)
         )
-        while self._waiting and len(self._fetching) < lanes:
-            if memory and self._fetching and not memory.has_plenty(page_bytes):
-                break
+        while True:
+            if memory:
+                memory.set(bytes_in_hand + len(self._fetching) * page_bytes)
+            has_room = not (memory and self._fetching) or memory.has_plenty(page_bytes)
+            if not (has_room and self._waiting and len(self._fetching) < lanes):
+                return
             part = self._waiting.pop()
             self._fetching[asyncio.create_task(self._fetch(part.chain.request))] = part
-        if memory:
-            memory.set(bytes_in_hand + len(self._fetching) * page_bytes)
 
     async def _fetch(self, request: Request) -> Reply:
         with self._lanes.using_one(self._party, self):
