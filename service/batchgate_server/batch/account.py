@@ -9,6 +9,7 @@ from typing import TypeVar
 import aiohttp
 
 from batchgate_server.backoff import Backoff
+from batchgate_server.batch.add_lanes import AddLanes
 from batchgate_server.batch.budget import Budget
 from batchgate_server.batch.errors import (
     BadReplyError,
@@ -59,6 +60,7 @@ class Account:
         self._node_reads = NodeReads(limits.node_reads, clock)
         self.scan_lanes = ScanLanes(alias, budget, clock)
         self.job_touches = JobTouches(clock)
+        self.add_lanes = AddLanes(budget.cap, clock)
         self.clock = clock
         self._metrics = metrics
 
@@ -182,6 +184,7 @@ class Account:
             return BadReplyError("is a 404 from some other server: check the endpoint and any proxy")
         if error.throttled:
             self._budget.throttled(sent_at, error.retry_after)
+            self.add_lanes.throttled(sent_at)
         return error
 
 

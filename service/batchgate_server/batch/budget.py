@@ -42,6 +42,10 @@ class Budget:
         return Use("max_requests_in_flight", self._places, held.total(), held, waiting, account)
 
     @property
+    def cap(self) -> int:
+        return self._cap
+
+    @property
     def places_for_scans(self) -> int:
         """As many as one party's polls may hold beside another's."""
         return self._places // 2 * _HELD_TO_FREE // (_HELD_TO_FREE + 1)

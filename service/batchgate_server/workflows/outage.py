@@ -65,9 +65,9 @@ class Outage:
     @asynccontextmanager
     async def turn(self) -> AsyncIterator[Turn]:
         """Around each attempt at a chunk. During an outage, the chunks take turns as the one probe."""
-        if self._is_on:
+        if self.is_on:
             async with self._probing:
-                if self._is_on:
+                if self.is_on:
                     await self._backoff.pause()
                     yield Turn(is_probe=True, failed_chunks=self._failed_chunks)
                     return
@@ -75,7 +75,7 @@ class Outage:
 
     def note_success(self, turn: Turn) -> None:
         self._forgiven = max(self._forgiven, turn.failed_chunks)
-        if not self._is_on:
+        if not self.is_on:
             self._backoff = self.endless_backoff()
         self.note_headway()
 
@@ -99,7 +99,7 @@ class Outage:
             )
 
     @property
-    def _is_on(self) -> bool:
+    def is_on(self) -> bool:
         return self._failed_chunks - self._forgiven >= _FAILED_CHUNKS
 
     def _report(self) -> None:

@@ -1,8 +1,10 @@
 """Gets one chunk of tasks into a job, and finds out the truth about each whatever goes wrong."""
 
+import asyncio
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import replace
-from typing import Literal
+from typing import Literal, TypeVar
 
 import msgspec
 
@@ -19,6 +21,7 @@ from batchgate.v1.workflow_pb2 import SubmitOutcome, SubmitResult
 from batchgate_codec import Decoder
 from batchgate_server.backoff import Backoff
 from batchgate_server.batch.account import Account
+from batchgate_server.batch.add_lanes import FEW_LANES
 from batchgate_server.batch.decoding import decode
 from batchgate_server.batch.errors import BatchError, NoTokenError, RefusedError
 from batchgate_server.batch.reader import Reader, side_by_side
@@ -26,9 +29,17 @@ from batchgate_server.batch.routes import request_for
 from batchgate_server.clock import Clock
 from batchgate_server.workflows.errors import is_final
 from batchgate_server.workflows.outage import Outage
+from batchgate_server.workflows.repeats import Repeats
 from batchgate_server.workflows.sameness import RETRY_COUNT, as_stored, expired_url, first_difference
 from batchgate_server.workflows.subjects import Grace
 from batchgate_server.workflows.submit_job import ATTEMPTS, PATIENCE, SubmitJob
+from batchgate_server.workflows.submit_lanes import SubmitLanes
+
+R = TypeVar("R")
+
+CHUNK_TASKS = 100
+CHUNK_BYTES = 1_000_000 - 200  # Batch's "1 MB" may be 10^6 or 2^20. The rest is for the brackets and commas.
+_MAY_BE_THERE = ("TaskExists", "JobCompleted")
 
 
 class Item(msgspec.Struct, gc=False):
@@ -92,6 +103,9 @@ class Store:
         self._grace = Grace(clock)
         self.outage = Outage(account, clock)
         self.job = SubmitJob(account, job_id, self._reader, self._grace, self.outage, clock)
+        self.lanes = SubmitLanes(account.add_lanes)
+        self.repeats = Repeats(job_id, self._reader, self.job, self.outage, self._is_same, clock)
+        self._reading_back = asyncio.Semaphore(FEW_LANES)
 
     async def store(self, items: list[Item]) -> list[SubmitResult]:
         """One result for each item, whose ids must differ. Raises only what no task can get past."""
@@ -110,22 +124,39 @@ class Store:
             items = held + [item for item in sent if item.index not in indexes]
             is_new = is_new and turn.is_probe
             if not (items and (turn.is_probe or await backoff.pause())):
-                return results + await side_by_side(self._last_look, items)
+                return results + await self._read_each(self._last_look, items)
 
     async def _attempt(self, items: list[Item]) -> list[SubmitResult]:
         """The results of those whose fate it found out."""
-        async with self.job.adding():
-            created, refused = await self._send(items)
+        with self.repeats.expecting_more():
+            async with self.job.adding():
+                with self.lanes.using_one():
+                    created, refused = await self._send(items)
         results = [item.result(workflow_pb2.SUBMIT_OUTCOME_CREATED) for item in created]
-        return results + [each for each in await side_by_side(self._judge_refusal, refused) if each]
+        taken = {item.key: item.json for item in refused if item.error and item.error.code in _MAY_BE_THERE}
+        same = await self.repeats.listed_alike(taken, on_wait=self.lanes.wake)
+        results += [
+            item.result(workflow_pb2.SUBMIT_OUTCOME_ALREADY_SUBMITTED) for item in refused if item.key in same
+        ]
+        doubtful = [item for item in refused if item.key not in same]
+        return results + [each for each in await self._read_each(self._judge_refusal, doubtful) if each]
+
+    async def _read_each(self, read: Callable[[Item], Awaitable[R]], items: list[Item]) -> list[R]:
+        if not items:
+            return []
+        async with self._reading_back:
+            return await side_by_side(read, items)
 
     async def _send(self, items: list[Item]) -> tuple[list[Item], list[Item]]:
         """Those that were created, and those that were refused. Of the rest nothing is known."""
-        request = replace(self._add, body=b'{"value":[%b]}' % b",".join([item.json for item in items]))
+        body = b'{"value":[%b]}' % b",".join([item.json for item in items])
+        request, beside = replace(self._add, body=body), self.lanes.in_use
         try:
             reply = await self._grace.retry(
                 lambda: self._account.send(request, self._clock.monotonic() + PATIENCE)
             )
+            is_large = 2 * len(items) > CHUNK_TASKS or 2 * len(body) > CHUNK_BYTES
+            self.lanes.note_reply(reply.seconds, beside, is_large=is_large)
             if _says_all_are_stored(reply.body, items):
                 return items, []
             decode(self._decoder, reply.body, response := CreateTaskCollectionResponse())
@@ -192,7 +223,7 @@ class Store:
             differs = first_difference(sent, held, self.job.retry_count)
         if differs:
             message = f"Another task has this id: its {differs} differs."
-        elif stale := expired_url(sent, held, stored.state, self._reader.batch_time or self._clock.now()):
+        elif stale := expired_url(sent, held, stored.state, self._batch_time):
             message = (
                 f"The same task is there, but the signature in its {stale} has expired, so it will fail. "
                 "Delete it and submit again."
@@ -200,3 +231,12 @@ class Store:
         else:
             return item.result(workflow_pb2.SUBMIT_OUTCOME_ALREADY_SUBMITTED)
         return item.result(workflow_pb2.SUBMIT_OUTCOME_CONFLICT, error_body("TaskExists", message))
+
+    def _is_same(self, json: bytes, stored: CloudTask) -> bool:
+        sent, held = msgspec.json.decode(json), as_stored(stored)
+        differs = first_difference(sent, held, self.job.retry_count)
+        return not (differs or expired_url(sent, held, stored.state, self._batch_time))
+
+    @property
+    def _batch_time(self) -> float:
+        return self._reader.batch_time or self._clock.now()

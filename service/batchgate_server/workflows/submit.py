@@ -1,7 +1,7 @@
 """SubmitTasks: reads tasks only as fast as they are stored, and stores chunks side by side."""
 
 import asyncio
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import AsyncGenerator, AsyncIterator, Coroutine
 from contextlib import aclosing
 
@@ -13,91 +13,23 @@ from batchgate.v1.workflow_pb2 import SubmitOutcome, SubmitResult
 from batchgate.v1.workflow_service_pb2 import SubmitTasksRequest, SubmitTasksResponse
 from batchgate_codec import InvalidFieldError, encode, has_unknown_fields, refuse_unknown_fields
 from batchgate_codec.ids import check_new_id
-from batchgate_server.background import all_of, in_background
+from batchgate_server.background import Helpers, all_of, in_background
+from batchgate_server.batch.add_lanes import FEW_LANES
 from batchgate_server.fairness import Hold
+from batchgate_server.workflows.backlog import Backlog
 from batchgate_server.workflows.errors import GoneError
 from batchgate_server.workflows.storing import Item, Store, error_body
 
-CHUNK_TASKS = 100
-CHUNK_BYTES = 1_000_000 - 200  # Batch's "1 MB" may be 10^6 or 2^20. The rest is for the brackets and commas.
-SIDE_BY_SIDE = 8
 _MAX_RESPONSE_BYTES = 2**20
-_COPIES = 2  # Of a task's JSON: alone, and in its chunk's request.
-
-
-class _Backlog:
-    """Tasks that have been read and not yet sent. A chunk is whatever waits when a sender comes free."""
-
-    def __init__(self, memory: Hold) -> None:
-        self._memory = memory  # Counts the tasks until they are settled.
-        self._unsettled_bytes = 0
-        self._items: deque[Item] = deque()
-        self._bytes = 0
-        # A repeated id waits its turn: Batch answers by id, and the first in the input must win.
-        self._under_way: set[str] = set()
-        self._closed = False
-        self._has_room, self._has_news = asyncio.Event(), asyncio.Event()
-
-    def put(self, item: Item) -> bool:
-        """Returns whether there is room for another."""
-        self._items.append(item)
-        self._bytes += len(item.json)
-        self._count(len(item.json))
-        self._has_news.set()
-        return not self._is_full()
-
-    async def until_room(self) -> None:
-        while self._is_full():
-            self._has_room.clear()
-            await self._has_room.wait()
-
-    def _is_full(self) -> bool:
-        """Where memory is short, it holds about one chunk, sent or not."""
-        if len(self._items) >= 4 * CHUNK_TASKS or self._bytes >= 4 * CHUNK_BYTES:
-            return True
-        return self._unsettled_bytes >= CHUNK_BYTES and not self._memory.has_plenty(0)
-
-    def close(self) -> None:
-        self._closed = True
-        self._has_news.set()
-
-    async def take(self) -> list[Item]:
-        """The next chunk, or none at the end."""
-        while not (chunk := self._cut()) and (self._items or not self._closed):
-            self._has_news.clear()
-            await self._has_news.wait()
-        self._has_room.set()
-        return chunk
-
-    def settle(self, chunk: list[Item]) -> None:
-        self._under_way.difference_update(item.key for item in chunk)
-        self._count(-sum(len(item.json) for item in chunk))
-        self._has_news.set()
-        self._has_room.set()
-
-    def _count(self, size: int) -> None:
-        self._unsettled_bytes += size
-        self._memory.set(_COPIES * self._unsettled_bytes)
-
-    def _cut(self) -> list[Item]:
-        chunk: list[Item] = []
-        size = 0
-        while self._items and len(chunk) < CHUNK_TASKS:
-            item = self._items[0]
-            if item.key in self._under_way or (chunk and size + len(item.json) > CHUNK_BYTES):
-                break
-            self._under_way.add(item.key)
-            chunk.append(self._items.popleft())
-            size += len(item.json)
-        self._bytes -= size
-        return chunk
 
 
 class Submission:
     def __init__(self, store: Store, memory: Hold) -> None:
         self._store = store
-        self._backlog = _Backlog(memory)
-        self._responses: asyncio.Queue[SubmitTasksResponse] = asyncio.Queue(SIDE_BY_SIDE)
+        self._backlog = Backlog(memory, store.lanes.wake)
+        self._sending: set[asyncio.Task[None]] = set()  # One for each chunk under way.
+        self._ended: list[asyncio.Task[None]] = []
+        self._responses: asyncio.Queue[SubmitTasksResponse] = asyncio.Queue(FEW_LANES)
         self._stirred = asyncio.Event()
         self._counts: Counter[SubmitOutcome.ValueType] = Counter()
         self._job = CloudJob()  # As it is once every task has a result.
@@ -138,6 +70,7 @@ class Submission:
                 pause = self._outage.pause
                 if not self._responses.empty():
                     response = self._responses.get_nowait()
+                    self._store.lanes.wake()
                 elif pause and pause is not told:
                     self._outage.check()
                     response, told = SubmitTasksResponse(), pause
@@ -154,7 +87,8 @@ class Submission:
                         yield SubmitTasksResponse(results=[result], pause=pause)
 
     async def _store_all(self, requests: AsyncIterator[SubmitTasksRequest]) -> None:
-        await all_of([self._read(requests), *(self._send() for _ in range(SIDE_BY_SIDE))])
+        async with in_background([self._store.repeats.run()], self._store.lanes.wake) as repeats:
+            await all_of([self._read(requests), self._send_all(repeats)])
         with self._outage.waiting():
             self._job = await self._store.job.check()
 
@@ -187,12 +121,47 @@ class Submission:
                 index += 1
         self._backlog.close()
 
-    async def _send(self) -> None:
-        while chunk := await self._backlog.take():
-            with self._outage.waiting():
-                results = await self._store.store(chunk)
-            await self._report(results)
-            self._backlog.settle(chunk)
+    async def _send_all(self, repeats: Helpers) -> None:
+        backlog, lanes = self._backlog, self._store.lanes
+        try:
+            while (self._sending or not backlog.is_spent) and not repeats.finished():
+                if self._ended:
+                    self._sending.remove(self._ended[0])
+                    self._ended.pop(0).result()
+                elif not self._has_chunk_to_send():
+                    await lanes.until_woken()
+                elif not lanes.has_one_free:
+                    await lanes.until_one_may_be_free()
+                else:
+                    self._sending.add(task := asyncio.create_task(self._send(backlog.take())))
+                    task.add_done_callback(self._note_end)
+                    await asyncio.sleep(0)  # It takes its lane.
+                if backlog.is_spent:
+                    self._store.repeats.expect_no_more()
+        finally:
+            for task in self._sending:
+                task.cancel()
+            await asyncio.gather(*self._sending, return_exceptions=True)
+
+    def _has_chunk_to_send(self) -> bool:
+        """Only a few lanes take chunks that could still grow."""
+        store = self._store
+        busy = len(self._sending) - store.repeats.waiting_chunks
+        if busy >= (FEW_LANES if self._outage.is_on else store.lanes.most):
+            return False
+        if self._responses.full() or store.job.is_being_checked:
+            return False
+        return self._backlog.has_chunk(may_be_short=busy < FEW_LANES)
+
+    def _note_end(self, task: asyncio.Task[None]) -> None:
+        self._ended.append(task)
+        self._store.lanes.wake()
+
+    async def _send(self, chunk: list[Item]) -> None:
+        with self._outage.waiting():
+            results = await self._store.store(chunk)
+        await self._report(results)
+        self._backlog.settle(chunk)
 
     async def _report(self, results: list[SubmitResult]) -> None:
         self._counts.update(result.outcome for result in results)

@@ -44,6 +44,10 @@ class SubmitJob:
         self._adds_in_flight = 0
         self.retry_count = 0  # As last read.
 
+    @property
+    def is_being_checked(self) -> bool:
+        return self._checking.locked()
+
     @asynccontextmanager
     async def adding(self) -> AsyncIterator[None]:
         """Around each add. The job is checked first after any pause, and once a second while adds flow."""
