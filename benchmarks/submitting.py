@@ -19,8 +19,7 @@ _CONCURRENCIES = (1, 4, 8, 16, 32, 64)
 
 async def submit(sizes: Sizes) -> list[Row]:
     """Both have their tasks built before the clock starts."""
-    fields, race, same = [_fields(number) for number in range(sizes.submitted)], Race(), []
-    ours, theirs = [CloudTask(**each) for each in fields], list(map(_sdk_task, fields))
+    (ours, theirs), race, same = tasks_for_both(sizes.submitted), Race(), []
     async with start_rig() as rig, batchgate.connect(rig.address) as client, sdk_client(rig.batch_url) as sdk:
         await client.submit("warm-up", ours[:100])
         concurrency = await _best_concurrency(sdk, theirs[: len(theirs) // 10])
@@ -37,6 +36,11 @@ async def submit(sizes: Sizes) -> list[Row]:
         *race.medians("s"),
         race.ratio("SDK", "gateway", at_least=3),
     ]
+
+
+def tasks_for_both(count: int) -> tuple[list[CloudTask], list[models.BatchTaskCreateOptions]]:
+    fields = list(map(_fields, range(count)))
+    return [CloudTask(**each) for each in fields], list(map(_sdk_task, fields))
 
 
 async def _best_concurrency(sdk: BatchClient, tasks: list[models.BatchTaskCreateOptions]) -> int:

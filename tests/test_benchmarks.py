@@ -7,7 +7,11 @@ from dataclasses import replace
 import pytest
 
 from benchmarks import broadcast, listing, neighbours, streams, submitting, unary, waits
-from benchmarks.__main__ import BENCHMARKS
+from benchmarks.__main__ import BENCHMARKS, PACED
+from benchmarks.paced import lister as paced_lister
+from benchmarks.paced import listing as paced_listing
+from benchmarks.paced import rig as paced_rig
+from benchmarks.paced.standin.account import NewJob
 from benchmarks.rig import start_rig
 from benchmarks.rows import Row
 from benchmarks.sizes import Sizes
@@ -32,28 +36,31 @@ TINY = Sizes(
     jobs=20,
     flood=5,
 )
+TINY_PACED = replace(TINY, tasks=60, fewer_tasks=30, drained=3, settling=0.1, speed=50)
+
+on_linux = pytest.mark.skipif(sys.platform != "linux", reason="the benchmarks read /proc")
 
 
-@pytest.fixture
-async def _one_gateway(monkeypatch):
+@asynccontextmanager
+async def one_gateway(monkeypatch, modules, *standin, **settings):
     """Starting a gateway for each benchmark would take most of the time."""
 
     @asynccontextmanager
-    async def borrow():
+    async def borrow(*_standin, **_settings):
         async with AsyncExitStack() as channels:
             yield replace(rig, _stack=channels)
         await rig.until_open(0)
 
-    async with start_rig() as rig:
-        for module in (broadcast, listing, neighbours, streams, submitting, unary, waits):
+    async with start_rig(*standin, **settings) as rig:
+        for module in modules:
             monkeypatch.setattr(module, "start_rig", borrow)
-        yield
+        yield rig
 
 
-@pytest.mark.usefixtures("_one_gateway")
-@pytest.mark.skipif(sys.platform != "linux", reason="the benchmarks read /proc")
-async def test_every_benchmark_runs_and_counts_what_it_was_given():
-    reports = [await benchmark(TINY) for benchmark in BENCHMARKS.values()]
+@on_linux
+async def test_every_benchmark_runs_and_counts_what_it_was_given(monkeypatch):
+    async with one_gateway(monkeypatch, [broadcast, listing, neighbours, streams, submitting, unary, waits]):
+        reports = [await benchmark(TINY) for name, benchmark in BENCHMARKS.items() if name not in PACED]
     values = {row.label: row.value for rows in reports for row in rows}
 
     counts = {
@@ -86,6 +93,35 @@ async def test_every_benchmark_runs_and_counts_what_it_was_given():
     assert values["Share of the full list"] < 3
     assert values["1,500 tasks: size of a sample"] > 850
     assert values["1,500 tasks: largest message"] < 2**20
+
+
+@on_linux
+async def test_every_paced_benchmark_runs_and_counts_what_it_was_given(monkeypatch):
+    monkeypatch.setattr(paced_listing, "list_apart", paced_lister.list_here)
+    async with one_gateway(monkeypatch, [paced_rig], paced_rig.STANDIN, full_list_interval="0.3"):
+        reports = [await benchmark(TINY_PACED) for benchmark in PACED.values()]
+
+    assert {row.label: row.value for rows in reports for row in rows if row.exactly is not None} == {
+        "Jobs that both listed alike, each task once": 8,
+        "Lists that were alike, with each task once": 5,
+        "Jobs that both found drained": 3,
+        "Jobs shown with a new task": 1,
+        "Jobs that all three read alike, each task once": 5,
+        "Tasks that Batch holds alike from both": 150,
+        "Tasks that a throttling Batch holds alike from both": 150,
+        "Tasks found to be already submitted": 30,
+        "Tasks in the snapshot before the full list": 60,
+        "Completions shown that did not happen": 0,
+    }
+
+
+@pytest.mark.parametrize(
+    ("ids", "is_right"),
+    [(["2", "0", "1"], True), (["0", "1"], False), (["0", "1", "1"], False), (["0", "1", "2", "2"], False)],
+)
+def test_a_listing_must_have_each_task_once(ids, is_right):
+    listed = paced_lister.Listing(1, paced_lister.digest_of(ids), 0)
+    assert listed.is_of(NewJob("job", 3, "plain numbers")) == is_right
 
 
 @pytest.mark.parametrize(

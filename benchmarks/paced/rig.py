@@ -3,6 +3,7 @@
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, replace
+from typing import Any
 
 import aiohttp
 import msgspec
@@ -67,3 +68,15 @@ def lateness(log: Sequence[Served]) -> Row:
     """How far the stand-in fell behind the model."""
     late, modelled = sum(each.ended - each.due for each in log), sum(each.due - each.began for each in log)
     return Row("The stand-in's time beyond the model's", 100 * late / modelled, "%", at_most=5)
+
+
+async def to_checkpoint(watch: Any) -> AsyncIterator[Any]:
+    """A watch's samples, up to its next checkpoint."""
+    while message := await watch.read():
+        if message.HasField("poll_failure"):
+            raise RuntimeError(f"A poll failed: {message.poll_failure.message}")
+        for sample in message.updated:
+            yield sample
+        if message.HasField("checkpoint"):
+            return
+    raise RuntimeError("The stream ended.")
