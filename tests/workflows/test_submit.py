@@ -299,9 +299,10 @@ async def test_input_is_not_read_far_ahead_of_a_stalled_batch(stub, stub_api):
             yield SubmitTasksRequest(job_id="j", tasks=tasks(100, written, command_line="x" * 2000))
 
     call = stub_api.SubmitTasks(endless())
-    await until(lambda: len(adds(stub)) == 8)
-    assert await settled(lambda: written) < 10_000  # 20 MB, most of it gRPC's window.
-    assert len(adds(stub)) == 8
+    await until(lambda: len(adds(stub)) == 62)
+    ahead = await settled(lambda: written) - sum(len(seen.json["value"]) for seen in adds(stub))
+    assert ahead < 9_200  # 18 MB, most of it gRPC's window.
+    assert len(adds(stub)) == 62
     call.cancel()
 
 
