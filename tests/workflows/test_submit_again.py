@@ -34,11 +34,13 @@ async def test_the_same_tasks_again_cost_no_read_each(api, emulator, stored):
 
 async def test_changed_and_new_tasks_among_them_are_told_apart(api, emulator, stored):
     tasks = await stored(90)
-    tasks[7].command_line = "another"
-    tasks[8].id = tasks[8].id.upper()
+    tasks[7]["command_line"] = "another"
+    tasks[8]["id"] = tasks[8]["id"].upper()
     done = await submit(api, [*tasks, task("new")])
 
-    assert done.outcomes == ["ALREADY_SUBMITTED"] * 7 + ["CONFLICT"] + ["ALREADY_SUBMITTED"] * 82 + ["CREATED"]
+    assert done.outcomes == ["ALREADY_SUBMITTED"] * 7 + ["CONFLICT"] + ["ALREADY_SUBMITTED"] * 82 + [
+        "CREATED"
+    ]
     assert "commandLine" in done.results[7].error.message.value
     assert emulator.requests["get_task"] == 1
 
@@ -50,12 +52,12 @@ async def test_a_few_tasks_are_read_singly(api, emulator, stored):
     assert (emulator.requests["get_task"], emulator.requests["list_tasks"]) == (15, 0)
 
 
-@pytest.mark.parametrize(("chosen", "most_reads"), [(slice(700, 730), 0), (slice(None, None, 50), 30)])
+@pytest.mark.parametrize(("chosen", "most_reads"), [(slice(700, 730), 0), (slice(None, None, 110), 30)])
 async def test_a_large_job_is_not_listed_whole_for_a_small_part(api, emulator, stored, chosen, most_reads):
-    done = await submit(api, (await stored(1500))[chosen])
+    done = await submit(api, (await stored(3300))[chosen])
 
     assert done.outcomes == ["ALREADY_SUBMITTED"] * 30
-    assert emulator.requests["list_tasks"] == 1
+    assert emulator.requests["list_tasks"] <= 2  # One page, and one that was read ahead.
     assert emulator.requests["get_task"] <= most_reads
 
 

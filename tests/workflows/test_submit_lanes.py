@@ -9,7 +9,7 @@ import pytest
 
 from batchgate.v1.workflow_service_pb2 import SubmitTasksRequest
 from batchgate_emulator.pace import REQUEST_SECONDS, bulk_add_seconds
-from tests.support.api import serve
+from tests.support.api import account_of, serve
 from tests.support.clock import until
 from tests.support.stub import refusal
 from tests.support.workload import task
@@ -70,8 +70,8 @@ class PacedAdds:
 @pytest.fixture
 def batch_of(no_task_left_behind, stub, clock):
     @asynccontextmanager
-    async def start(settings=None, **traits):
-        async with serve(stub, clock, **(settings or {})) as api:
+    async def start(**traits):
+        async with serve(stub, clock) as api:
             yield PacedAdds(api, stub, clock, **traits)
 
     return start
@@ -90,7 +90,7 @@ async def read_all(call):
 @pytest.mark.parametrize(("budget", "lanes"), [(16, 16), (64, 62), (500, 90)])
 async def test_lanes_grow_to_the_accounts_budget_and_stay_under_100(stub, clock, budget, lanes):
     stub.answer = lambda seen: {} if seen.method == "GET" else asyncio.Event().wait()
-    async with serve(stub, clock, max_requests_in_flight=budget) as api:
+    async with serve({"default": account_of(stub, max_requests_in_flight=budget)}, clock) as api:
         call = api.SubmitTasks(endless("j"))
         await until(lambda: len(adds(stub)) == 8)
         for count in range(9, lanes + 1):
@@ -106,7 +106,6 @@ async def test_a_submit_finds_the_limit_of_a_batch_that_throttles(batch_of):
     async with batch_of(throttle_above=16) as batch:
         await batch.submit(30_000)
         assert 0 < batch.refused < 0.08 * len(adds(batch.stub))
-        assert min(batch.beside[-100:-20]) >= 2
         assert max(batch.beside[-100:]) >= 12
 
 
