@@ -1,4 +1,4 @@
-"""python -m benchmarks.paced.lister WAY ADDRESS JOB: lists a job with its statistics, and says what it got."""
+"""python -m benchmarks.paced.lister WAY ADDRESS JOB: lists a job with statistics, and says what it got."""
 
 import hashlib
 import sys

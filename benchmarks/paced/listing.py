@@ -27,7 +27,7 @@ _HINDRANCES = {
 
 
 async def list_time(sizes: Sizes, beside: Collection[asyncio.Task[Any]] = ()) -> list[Row]:
-    """The SDK's lists mostly wait, so they run side by side. Each scan runs alone, once `beside` has ended."""
+    """The SDK's lists mostly wait, so they run side by side. Each scan runs alone, after `beside`."""
     small, large = _jobs(sizes.fewer_tasks), _jobs(sizes.tasks)
     async with start_paced_rig(sizes) as (rig, batch):
 

@@ -41,8 +41,8 @@ class StatisticsServiceStub:
     Every stream guarantees the following:
 
     - Convergent. Once Batch stops changing, your set comes to match it, usually within two polls. At worst
-    that takes the gateway's `full_list_interval` (10 minutes by default), plus one poll interval, plus the
-    time to list everything once. You may miss a state that begins and ends between two polls. You never
+    that takes the gateway's `full_list_interval` (10 minutes by default), plus two poll intervals, plus the
+    time to list everything twice. You may miss a state that begins and ends between two polls. You never
     get a state that Batch did not report. If the request's job or pool is created again under the same id,
     you get a resync. The task counts of a drained job can be late: see WatchJobStatistics.
     - Ordered. Older data never follows newer data. The first checkpoint comes from a poll that began after
@@ -101,8 +101,8 @@ class StatisticsServiceServicer:
     Every stream guarantees the following:
 
     - Convergent. Once Batch stops changing, your set comes to match it, usually within two polls. At worst
-    that takes the gateway's `full_list_interval` (10 minutes by default), plus one poll interval, plus the
-    time to list everything once. You may miss a state that begins and ends between two polls. You never
+    that takes the gateway's `full_list_interval` (10 minutes by default), plus two poll intervals, plus the
+    time to list everything twice. You may miss a state that begins and ends between two polls. You never
     get a state that Batch did not report. If the request's job or pool is created again under the same id,
     you get a resync. The task counts of a drained job can be late: see WatchJobStatistics.
     - Ordered. Older data never follows newer data. The first checkpoint comes from a poll that began after
@@ -200,8 +200,8 @@ class StatisticsService:
     Every stream guarantees the following:
 
     - Convergent. Once Batch stops changing, your set comes to match it, usually within two polls. At worst
-    that takes the gateway's `full_list_interval` (10 minutes by default), plus one poll interval, plus the
-    time to list everything once. You may miss a state that begins and ends between two polls. You never
+    that takes the gateway's `full_list_interval` (10 minutes by default), plus two poll intervals, plus the
+    time to list everything twice. You may miss a state that begins and ends between two polls. You never
     get a state that Batch did not report. If the request's job or pool is created again under the same id,
     you get a resync. The task counts of a drained job can be late: see WatchJobStatistics.
     - Ordered. Older data never follows newer data. The first checkpoint comes from a poll that began after
