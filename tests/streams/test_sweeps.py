@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from batchgate.v1.task_pb2 import TASK_STATE_ACTIVE, TASK_STATE_COMPLETED
-from batchgate_server.watch.poller import UNWATCHED_SECONDS
+from batchgate_server.watch.hub import LINGER
 from tests.streams.history import TICK
 from tests.support.clock import until
 from tests.support.proxy import REFUSAL
@@ -135,12 +135,56 @@ async def test_a_full_list_that_fails_is_reported_and_made_again(rig, full_list)
     assert (tasks.messages[-1].HasField("checkpoint"), rig.proxy.full_lists(TASKS)) == (True, 1)
 
 
-async def test_a_full_list_ends_soon_after_its_last_watcher_has_left(rig, full_list):
+async def test_lists_that_keep_failing_keep_being_reported_while_changes_flow(rig, api):
+    tasks = await rig.watch("tasks")
+    await api.DeleteTask(job_id="j", task_id="a")
+    await api.TerminateTask(job_id="j", task_id="d")
+    rig.proxy.before = lambda seen: REFUSAL(seen) if is_sweep(seen) else None
+    await rig.tick(3)
+    assert tasks.samples["d"].state == TASK_STATE_COMPLETED
+    heard = len(tasks.messages)
+    await rig.tick(60 // TICK)
+    assert any(each.HasField("poll_failure") for each in tasks.messages[heard:])
+    rig.proxy.mend()
+    await rig.tick(30 // TICK + 1)
+    assert sorted(tasks.samples) == list("bcd")
+
+
+async def test_a_full_list_ends_with_its_poller(rig, full_list):
     tasks, sweep = full_list
     await tasks.cut()
-    assert sweep.is_running
-    rig.clock.advance(UNWATCHED_SECONDS)
+    rig.clock.advance(LINGER)
     await until(lambda: not sweep.is_running)
+
+
+async def test_a_watcher_who_stays_for_one_poll_finds_a_deletion_on_its_next_visit(rig, api):
+    tasks = await rig.watch("tasks")
+    await api.DeleteTask(job_id="j", task_id="a")
+    sweep = await HeldSweep(rig).start()
+    await tasks.cut()
+    rig.clock.advance(30)
+    await sweep.finish()
+    rig.proxy.before = lambda seen: REFUSAL(seen) if is_sweep(seen) else None
+    assert sorted((await rig.watch("tasks")).samples) == list("bcd")
+
+
+@pytest.mark.parametrize("count", [1, 25])
+async def test_a_full_list_brings_no_task_that_came_and_went_between_two_polls(rig, api, count):
+    class CatchingSweep(HeldSweep):
+        async def _hold(self, seen):
+            await submit(api, [task(name) for name in names])
+            return await super()._hold(seen)
+
+    names = [f"brief{number}" for number in range(count)]
+    await rig.restart(full_list_interval=3 * TICK - 1)
+    tasks = await rig.watch("tasks")
+    sweep = await CatchingSweep(rig).start(3)
+    for name in names:
+        await api.DeleteTask(job_id="j", task_id=name)
+    await rig.tick()
+    await sweep.finish()
+    await rig.tick()
+    assert {sample.id for message in tasks.messages for sample in message.updated} == set("abcd")
 
 
 async def test_a_deletion_is_found_by_a_list_of_ids_while_changes_flow(rig, api):

@@ -86,3 +86,11 @@ async def test_a_task_that_its_job_lacks_is_not_taken_for_stored(api, emulator, 
 
     assert done.outcomes == ["ALREADY_SUBMITTED"] * 40 + ["REJECTED"]
     assert emulator.requests["get_task"] == 1
+
+
+async def test_a_job_that_batch_will_not_count_is_listed_all_the_same(api, emulator, stored):
+    tasks = await stored(90)
+    emulator.inject("error", operation="get_job_task_counts", status=409, code="Whatever", rate=1)
+
+    assert (await submit(api, tasks)).outcomes == ["ALREADY_SUBMITTED"] * 90
+    assert emulator.requests["get_task"] == 0

@@ -102,6 +102,26 @@ async def test_lanes_grow_to_the_accounts_budget_and_stay_under_100(stub, clock,
         call.cancel()
 
 
+async def test_many_submits_together_stay_under_100(stub, clock):
+    stub.answer = lambda seen: {} if seen.method == "GET" else asyncio.Event().wait()
+    async with serve({"default": account_of(stub, max_requests_in_flight=500)}, clock) as api:
+        calls = [api.SubmitTasks([SubmitTasksRequest(job_id=f"j{n}", tasks=[task()])]) for n in range(100)]
+        await until(lambda: len(stub.requests) >= 100 + 90)
+        await api.GetGatewayInfo()
+        assert len(adds(stub)) == 90
+        for call in calls:
+            call.cancel()
+
+
+async def test_throttling_beside_a_small_submit_does_not_slow_the_next(batch_of):
+    async with batch_of(throttle_above=1) as batch:
+        await batch.submit(200)
+        assert batch.refused
+        batch.throttle_above = inf
+        await batch.submit(10_000)
+        assert max(batch.beside) > 30
+
+
 async def test_a_submit_finds_the_limit_of_a_batch_that_throttles(batch_of):
     async with batch_of(throttle_above=16) as batch:
         await batch.submit(30_000)

@@ -1,5 +1,6 @@
 """How many bulk adds the submits of one account may have under way, and whose goes next."""
 
+import asyncio
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -76,6 +77,7 @@ class AddLanes:
         self._by_party: Counter[Party] = Counter()
         self._by_adder: Counter[Adder] = Counter()
         self._waiting: list[Adder] = []
+        self.sending = asyncio.Semaphore(MOST_LANES)  # It bounds those lanes too, and retries.
 
     def held_by(self, adder: Adder) -> int:
         return self._by_adder[adder]
@@ -114,8 +116,8 @@ class AddLanes:
         self._ceiling.note_success(self._in_use)
 
     def throttled(self, sent_at: float) -> None:
-        """For any request of the account."""
-        if self._in_use:
+        """For any request of the account. A few adds beside it are not the cause."""
+        if self._in_use >= (1 if self._ceiling.is_lowered else FEW_LANES):
             self._ceiling.lower(self._in_use, sent_at)
             self._open = min(self._open, self._ceiling.lanes)
 

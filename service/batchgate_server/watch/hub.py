@@ -19,7 +19,7 @@ CursorT = TypeVar("CursorT", bound=Cursor[Any])
 
 DEFAULT_INTERVAL = 5.0
 LONGEST_INTERVAL = 600.0
-LINGER = 60.0  # An idle poller sends nothing, but keeps its view this long for those who reconnect.
+LINGER = 60.0  # An idle poller starts nothing, but keeps its view this long for those who reconnect.
 
 
 class Hub:

@@ -47,8 +47,8 @@ class Source(Protocol):
 
 @runtime_checkable
 class WorksBetweenPolls(Protocol):
-    def rest(self) -> None:
-        """Ends that work, since nobody is watching."""
+    def close(self) -> None:
+        """Ends that work. It outlasts watchers, or those who stay for one poll would never see it end."""
 
 
 SourceT = TypeVar("SourceT", bound=Source)
@@ -167,7 +167,7 @@ class Poller(Generic[SourceT]):
         discount(self._wanted, interest.keys or [_ALL])
         if self.is_idle and not self.stopped:
             give_up_at = self.clock.monotonic() + UNWATCHED_SECONDS
-            self._give_up = self.clock.call_at(give_up_at, self._cancel_work)
+            self._give_up = self.clock.call_at(give_up_at, self._cancel_poll)
 
     def check(self, first_poll: int) -> None:
         """Raises if it is all over for a reader that counts polls from `first_poll` on."""
@@ -183,7 +183,8 @@ class Poller(Generic[SourceT]):
         self.stopped = True
         self.task.cancel()
         self._carry_on()
-        self._rest()
+        if isinstance(self.source, WorksBetweenPolls):
+            self.source.close()
         self.notifier.notify_at_once()
 
     async def _run(self) -> None:
@@ -228,15 +229,10 @@ class Poller(Generic[SourceT]):
             self._fail(LateError())
             self._telling = asyncio.create_task(self.notifier.notify(has_news=True))
 
-    def _cancel_work(self) -> None:
+    def _cancel_poll(self) -> None:
         if self._polling:
             self._polling.reschedule(0)
             self._polling = None
-        self._rest()
-
-    def _rest(self) -> None:
-        if isinstance(self.source, WorksBetweenPolls):
-            self.source.rest()
 
     def _carry_on(self) -> None:
         if self._give_up:

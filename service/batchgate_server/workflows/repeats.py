@@ -10,13 +10,13 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from math import inf
 
-from batchgate.v1.job_service_pb2 import GetJobTaskCountsRequest, GetJobTaskCountsResponse
 from batchgate.v1.task_pb2 import CloudTask
 from batchgate.v1.task_service_pb2 import ListTasksRequest
 from batchgate_server.batch.errors import BatchError
 from batchgate_server.batch.reader import Reader
 from batchgate_server.batch.scan.ranges import IdRange
 from batchgate_server.clock import Clock, new_alarm, ring
+from batchgate_server.watch.sources.task_reads import count_tasks
 from batchgate_server.workflows.errors import is_final
 from batchgate_server.workflows.outage import Outage
 from batchgate_server.workflows.submit_job import SubmitJob
@@ -25,7 +25,8 @@ _FEWEST_OF_A_CHUNK = 4
 _FEWEST_FOR_A_LIST = 16
 _LISTED_FOR_A_READ = 20  # Batch lists about so many tasks in the time of one read.
 _LOOSE_FIT = 2  # A list with up to so many tasks for each that is wanted fits them well.
-_QUIET_SECONDS = 0.1
+_SECONDS_FOR_A_READ = 0.005  # With several side by side.
+_SHORTEST_QUIET, _LONGEST_QUIET = 0.1, 2.0
 _LONGEST_GATHERING = 30.0
 _TRIES = 3
 _LISTED_FOR_HEADWAY = 100
@@ -59,7 +60,7 @@ class Repeats:
         self._alarm = new_alarm()
         self._adds = 0  # Under way.
         self._last_add_at = -inf
-        self._quiet_seconds = _QUIET_SECONDS
+        self._expects_more = True
         self._are_scattered = False  # Among the tasks of a large job.
         self.waiting_chunks = 0
 
@@ -76,7 +77,7 @@ class Repeats:
 
     def expect_no_more(self) -> None:
         """Than the adds under way."""
-        self._quiet_seconds = 0
+        self._expects_more = False
         ring(self._alarm)
 
     async def listed_alike(self, sent: dict[str, bytes], on_wait: Callable[[], object]) -> set[str]:
@@ -109,7 +110,9 @@ class Repeats:
                 gathered.over.set()
 
     def _due(self, gathered: _Round) -> float:
-        quiet_at = inf if self._adds else self._last_add_at + self._quiet_seconds
+        """A pause in the input is waited out for about as long as single reads would take."""
+        quiet = min(max(_SHORTEST_QUIET, _SECONDS_FOR_A_READ * len(gathered.wanted)), _LONGEST_QUIET)
+        quiet_at = inf if self._adds else self._last_add_at + (quiet if self._expects_more else 0)
         return min(quiet_at, gathered.began + _LONGEST_GATHERING)
 
     async def _compare(self, gathered: _Round) -> None:
@@ -125,7 +128,8 @@ class Repeats:
             await self._job.until_readable()
 
     async def _list_if_cheaper(self, gathered: _Round) -> None:
-        wanted, in_job = len(gathered.wanted), await self._count()
+        counts = await count_tasks(self._reader, self._job_id)
+        wanted, in_job = len(gathered.wanted), counts.total() if counts else 0
         around = IdRange(min(gathered.wanted), f"{max(gathered.wanted)}0").filter("")
         if in_job <= _LISTED_FOR_A_READ * wanted:
             query = around if in_job > _LOOSE_FIT * wanted else ""
@@ -133,11 +137,6 @@ class Repeats:
         elif not self._are_scattered:
             await self._list(gathered, around, most=_LOOSE_FIT * wanted)
             self._are_scattered = _LOOSE_FIT * len(gathered.wanted) > wanted
-
-    async def _count(self) -> int:
-        request = GetJobTaskCountsRequest(job_id=self._job_id)
-        counts = (await self._reader.get(request, GetJobTaskCountsResponse)).task_counts
-        return counts.active + counts.running + counts.completed
 
     async def _list(self, gathered: _Round, query: str, most: int) -> None:
         request, listed = ListTasksRequest(job_id=self._job_id, filter=query), 0

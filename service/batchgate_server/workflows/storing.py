@@ -104,6 +104,7 @@ class Store:
         self.outage = Outage(account, clock)
         self.job = SubmitJob(account, job_id, self._reader, self._grace, self.outage, clock)
         self.lanes = SubmitLanes(account.add_lanes)
+        self.job.on_readable = self.lanes.wake
         self.repeats = Repeats(job_id, self._reader, self.job, self.outage, self._is_same, clock)
         self._reading_back = asyncio.Semaphore(FEW_LANES)
 
@@ -152,9 +153,10 @@ class Store:
         body = b'{"value":[%b]}' % b",".join([item.json for item in items])
         request, beside = replace(self._add, body=body), self.lanes.in_use
         try:
-            reply = await self._grace.retry(
-                lambda: self._account.send(request, self._clock.monotonic() + PATIENCE)
-            )
+            async with self._account.add_lanes.sending:
+                reply = await self._grace.retry(
+                    lambda: self._account.send(request, self._clock.monotonic() + PATIENCE)
+                )
             is_large = 2 * len(items) > CHUNK_TASKS or 2 * len(body) > CHUNK_BYTES
             self.lanes.note_reply(reply.seconds, beside, is_large=is_large)
             if _says_all_are_stored(reply.body, items):

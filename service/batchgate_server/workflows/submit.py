@@ -13,7 +13,7 @@ from batchgate.v1.workflow_pb2 import SubmitOutcome, SubmitResult
 from batchgate.v1.workflow_service_pb2 import SubmitTasksRequest, SubmitTasksResponse
 from batchgate_codec import InvalidFieldError, encode, has_unknown_fields, refuse_unknown_fields
 from batchgate_codec.ids import check_new_id
-from batchgate_server.background import Helpers, all_of, in_background
+from batchgate_server.background import Helpers, all_of, cancel_all, in_background
 from batchgate_server.batch.add_lanes import FEW_LANES
 from batchgate_server.fairness import Hold
 from batchgate_server.workflows.backlog import Backlog
@@ -133,18 +133,21 @@ class Submission:
                 elif not lanes.has_one_free:
                     await lanes.until_one_may_be_free()
                 else:
-                    self._sending.add(task := asyncio.create_task(self._send(backlog.take())))
-                    task.add_done_callback(self._note_end)
+                    self._start(backlog.take())
                     await asyncio.sleep(0)  # It takes its lane.
                 if backlog.is_spent:
                     self._store.repeats.expect_no_more()
         finally:
-            for task in self._sending:
-                task.cancel()
-            await asyncio.gather(*self._sending, return_exceptions=True)
+            await cancel_all(self._sending)
+            self._sending.clear()  # A failed task's traceback leads back here, and holds its request.
+            self._ended.clear()
 
     def _has_chunk_to_send(self) -> bool:
-        """Only a few lanes take chunks that could still grow."""
+        """Only a few lanes take chunks that could still grow.
+
+        Whatever can make this true calls `lanes.wake`: new input, a chunk that ends or starts to wait for a
+        list, a response that is taken, and the end of a check of the job.
+        """
         store = self._store
         busy = len(self._sending) - store.repeats.waiting_chunks
         if busy >= (FEW_LANES if self._outage.is_on else store.lanes.most):
@@ -152,6 +155,10 @@ class Submission:
         if self._responses.full() or store.job.is_being_checked:
             return False
         return self._backlog.has_chunk(may_be_short=busy < FEW_LANES)
+
+    def _start(self, chunk: list[Item]) -> None:
+        self._sending.add(task := asyncio.create_task(self._send(chunk)))
+        task.add_done_callback(self._note_end)
 
     def _note_end(self, task: asyncio.Task[None]) -> None:
         self._ended.append(task)

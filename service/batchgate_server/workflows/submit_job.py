@@ -1,7 +1,7 @@
 """The job that a submit adds to. Batch adds tasks to whichever job has the id, so it is checked."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 
 from google.protobuf.field_mask_pb2 import FieldMask
@@ -43,6 +43,7 @@ class SubmitJob:
         self._check_at = float("-inf")
         self._adds_in_flight = 0
         self.retry_count = 0  # As last read.
+        self.on_readable: Callable[[], object] = lambda: None
 
     @property
     def is_being_checked(self) -> bool:
@@ -65,6 +66,7 @@ class SubmitJob:
         async with self._checking:
             if self._clock.monotonic() >= self._check_at:
                 await self.check()
+        self.on_readable()
 
     async def check(self) -> CloudJob:
         """As `read`, but it outlasts an outage."""

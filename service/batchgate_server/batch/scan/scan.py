@@ -14,6 +14,7 @@ from itertools import compress
 
 import msgspec
 
+from batchgate_server.background import cancel_all
 from batchgate_server.batch.chain import Chain
 from batchgate_server.batch.decoding import key_of_item
 from batchgate_server.batch.errors import BadReplyError, RefusedError
@@ -76,9 +77,7 @@ class Scan:
                 fetch = next(each for each in self._fetching if each in done)
                 part, reply = self._fetching.pop(fetch), fetch.result()
         finally:
-            for fetch in self._fetching:
-                fetch.cancel()
-            await asyncio.gather(*self._fetching, return_exceptions=True)
+            await cancel_all(self._fetching)
 
     async def _take(self, part: Part, reply: Reply) -> list[msgspec.Raw]:
         """Returns the page's items that are new, and plans what follows it."""
@@ -114,9 +113,10 @@ class Scan:
         idle = self._lanes.share(self._party, self) - len(self._fetching) - len(self._waiting) - 1
         if not (idle > 0 or part.is_long):
             return False
-        if not self._pace and not (idle > 0 and await self._try_ranges(part)):
+        if idle > 0 and not self._pace:
+            self._pace = await self._try_ranges(part)
+        if not self._pace:
             return False
-        assert self._pace
         behind, ahead = part.pieces(self._pace.page_size)
         if len(ahead) < (1 if part.is_long else 2):
             return False
@@ -126,35 +126,40 @@ class Scan:
         self._waiting += [self._part(ids, given_ahead) for ids in ahead]
         return True
 
-    async def _try_ranges(self, whole: Part) -> bool:
+    async def _try_ranges(self, whole: Part) -> Pace | None:
         """Asks for a range that holds one known task, before the plain list is given up for ranges."""
         if whole.seconds < _SLOW_SECONDS * max(1, len(whole.given) / LARGEST_PAGE):
-            return False
+            return None
         if not (ahead := whole.pieces(LARGEST_PAGE)[1]):
-            return False
-        key = ahead[0].start
-        ids, keys, seconds = IdRange(key, f"{key}0"), list[str](), 0.0
-        chain = self._chain(ids, _TRIAL_PAGE, {"$select": "id"})
+            return None
+        ids = IdRange(key := ahead[0].start, f"{key}0")
         try:
-            while not keys and seconds < whole.seconds:
-                reply = await self._fetch(chain.request)
-                keys, seconds = [key_of_item(item) for item in reply.page().value], seconds + reply.seconds
-                if not chain.follow(reply):
-                    break
+            keys, seconds = await self._first_keys(ids, patience=whole.seconds)
         except RefusedError as error:
             if error.transient or error.throttled or error.status == 404:
                 raise
-            return self._go_plain("refused")
+            self._go_plain("refused")
+            return None
         if seconds >= whole.seconds:
-            return self._go_plain("no faster")
-        if not all(map(ids.may_hold, keys)):
-            return self._go_plain("ignored")
-        if key not in keys:  # It may just have been deleted.
+            self._go_plain("no faster")
+        elif not all(map(ids.may_hold, keys)):
+            self._go_plain("ignored")
+        elif key not in keys:  # It may just have been deleted.
             self._is_plain = True
-            return False
-        now = self._clock.monotonic()
-        self._pace = Pace(seconds, (whole.seconds - seconds) / len(whole.given), now + whole.seconds, now)
-        return True
+        else:
+            now = self._clock.monotonic()
+            return Pace(seconds, (whole.seconds - seconds) / len(whole.given), now + whole.seconds, now)
+        return None
+
+    async def _first_keys(self, ids: IdRange, patience: float) -> tuple[list[str], float]:
+        """Those of the range's first page that has any, and the seconds that Batch took."""
+        chain, keys, seconds = self._chain(ids, _TRIAL_PAGE, {"$select": "id"}), list[str](), 0.0
+        while not keys and seconds < patience:
+            reply = await self._fetch(chain.request)
+            keys, seconds = [key_of_item(item) for item in reply.page().value], seconds + reply.seconds
+            if not chain.follow(reply):
+                break
+        return keys, seconds
 
     def _judge_pace(self, items: int, seconds: float) -> None:
         if self._pace and not self._is_plain:
@@ -162,11 +167,10 @@ class Scan:
             if self._pace.is_no_faster(self._clock.monotonic()):
                 self._go_plain("no faster")
 
-    def _go_plain(self, reason: str) -> bool:
+    def _go_plain(self, reason: str) -> None:
         self._is_plain = True
         if not self._filter:  # Otherwise the fault may be the filter's, and must not slow everyone's scans.
             self._lanes.avoid_ranges(reason)
-        return False
 
     def _part(self, ids: IdRange, given: Set[str], *, may_be_cut: bool = True) -> Part:
         assert self._pace

@@ -17,7 +17,14 @@ from batchgate_server.clock import Clock, new_alarm, ring
 from batchgate_server.watch.details import make_safe
 from batchgate_server.watch.entries import Entries
 from batchgate_server.watch.ledger import Delta
-from batchgate_server.watch.sources.diff import ID_ONLY, drop_each_if_absent, is_many, key_of, still_absent
+from batchgate_server.watch.sources.diff import (
+    ID_ONLY,
+    drop_absent,
+    drop_each_if_absent,
+    is_many,
+    key_of,
+    still_absent,
+)
 from batchgate_server.watch.sources.task_diff import TASKS, TaskDiff
 from batchgate_server.watch.sources.task_progress import TASKS_PER_SECOND, Progress
 from batchgate_server.watch.sources.task_reads import (
@@ -28,6 +35,7 @@ from batchgate_server.watch.sources.task_reads import (
 )
 
 _PATIENCE = 0.5  # A sweep that ends so soon goes into the poll that began it.
+_PAUSE_AFTER_FAILURES = 30.0  # Each failure fails a poll, and the polls in between must show changes.
 
 
 class Sweeper:
@@ -38,6 +46,7 @@ class Sweeper:
         self._clock = clock
         self._full_list_interval = full_list_interval
         self._sweep: _Sweep | None = None
+        self._failures, self._failed_at = 0, -inf  # In a row.
 
     def cancel(self) -> None:
         if self._sweep:
@@ -55,47 +64,62 @@ class Sweeper:
             await self._start_if_due(diff, progress)
         if not (sweep := self._sweep) or sweep.ended_at == inf:
             return
-        self._sweep = None  # If this poll fails after all, the sweep is due again.
-        sweep.task.result()
+        self._raise_if_failed(sweep)
         unknown = [key for key in sweep.unknown if sweep.is_news(key, diff.delta) and not diff.current(key)]
-        needs_full_list = len(unknown) > MOST_READ_SINGLY
-        if needs_full_list and sweep.ended_at >= poll_began:  # They may be new, and come with the next poll.
-            self._sweep = sweep
-            return
-        total = diff.summary.counts.total()
-        await self._take_findings(sweep, diff, progress, [] if needs_full_list else unknown)
-        progress.known_excess, progress.swept_at = 0, sweep.ended_at
-        if needs_full_list:
-            progress.listed_at = -inf
-        elif sweep.is_full:
-            progress.listed_at = sweep.ended_at
-        if not (needs_full_list or sweep.absent) and diff.summary.counts.total() == total:
-            await self._reads.note_excess(diff, progress, sweep.excess)
+        if len(unknown) > MOST_READ_SINGLY and sweep.ended_at >= poll_began:
+            return  # They may be new, and come with the next poll.
+        self._sweep = None  # If this poll fails after all, the sweep is due again.
+        await self._finish(sweep, diff, progress, unknown)
 
     async def _start_if_due(self, diff: TaskDiff, progress: Progress) -> None:
         now, pause = self._clock.monotonic(), diff.summary.counts.total() // TASKS_PER_SECOND
+        if self._failures > 1 and now < self._failed_at + max(pause, _PAUSE_AFTER_FAILURES):
+            return
         is_full = now >= progress.listed_at + self._full_list_interval
         if is_full or (progress.totals_differ and now >= progress.swept_at + pause):
             self._sweep = _Sweep(self._reads, self._clock, diff, copy(progress), is_full=is_full)
             await self._clock.wait(self._sweep.ended, now + _PATIENCE)
 
-    async def _take_findings(
-        self, sweep: "_Sweep", diff: TaskDiff, progress: Progress, unknown: list[str]
-    ) -> None:
-        delta = diff.delta
-        absent = [key for key in sweep.absent if sweep.is_news(key, delta) and key not in delta.stale]
+    def _raise_if_failed(self, sweep: "_Sweep") -> None:
+        if error := sweep.task.exception():
+            self._sweep, self._failures, self._failed_at = None, self._failures + 1, sweep.ended_at
+            raise error
+        self._failures = 0
+
+    async def _finish(self, sweep: "_Sweep", diff: TaskDiff, progress: Progress, unknown: list[str]) -> None:
+        total, needs_full_list = diff.summary.counts.total(), len(unknown) > MOST_READ_SINGLY
         diff.doubted.clear()
+        await self._take_samples(sweep, diff, progress)
+        await self._take_absences(sweep, diff)
+        await self._reads.read_singly(diff, chain(diff.doubted.copy(), [] if needs_full_list else unknown))
+        progress.known_excess, progress.swept_at = 0, sweep.ended_at
+        if needs_full_list:
+            progress.listed_at = -inf  # So one is due.
+        elif sweep.is_full:
+            progress.listed_at = sweep.ended_at
+        if not (needs_full_list or sweep.absent) and diff.summary.counts.total() == total:
+            await self._reads.note_excess(diff, progress, sweep.excess)
+
+    async def _take_samples(self, sweep: "_Sweep", diff: TaskDiff, progress: Progress) -> None:
+        unheld = []
         async for key, entry in in_turns(sweep.differing.items()):
-            if sweep.is_news(key, delta):
+            if sweep.is_news(key, diff.delta):
+                if not diff.current(key):
+                    unheld.append(key)
                 progress.note(sample := TASKS.sample(entry))
                 diff.see(sample)
         for key, error in sweep.skipped.items():
             diff.skip(key, error)
+        if not sweep.began_in(diff.delta):  # No poll has seen them, so none would have seen them deleted.
+            await drop_absent(diff, unheld, self._reads.reader, self._reads.lookups)
+
+    async def _take_absences(self, sweep: "_Sweep", diff: TaskDiff) -> None:
+        delta = diff.delta
+        absent = [key for key in sweep.absent if sweep.is_news(key, delta) and key not in delta.stale]
         if is_many(sweep.absent):  # A second list lacked them too.
             diff.drop(absent)
         else:
             await drop_each_if_absent(diff, absent, self._reads.reader, self._reads.lookups)
-        await self._reads.read_singly(diff, chain(diff.doubted.copy(), unknown))
 
 
 class _Sweep:
@@ -117,13 +141,16 @@ class _Sweep:
         self.task.add_done_callback(self._note_end)
 
     def note_poll(self, delta: Delta) -> None:
-        if delta is not self._first_delta:
+        if not self.began_in(delta):
             self._outdated.update(delta.updated, delta.removed)
         self._first_delta = None
 
+    def began_in(self, delta: Delta) -> bool:
+        return delta is self._first_delta
+
     def is_news(self, key: str, delta: Delta) -> bool:
         """Whether nothing newer is known of the task, in the poll with this delta."""
-        is_in_poll = delta is not self._first_delta and (key in delta.updated or key in delta.removed)
+        is_in_poll = not self.began_in(delta) and (key in delta.updated or key in delta.removed)
         return not (is_in_poll or key in self._outdated)
 
     async def _run(self, reads: TaskReads, held: Mapping[str, bytes], progress: Progress) -> None:

@@ -82,7 +82,7 @@ class TaskSource:
         """Makes the next poll check that these held tasks, or all, still exist. Counts show that late."""
         self._to_confirm.append(keys)
 
-    def rest(self) -> None:
+    def close(self) -> None:
         self._sweeper.cancel()
 
     async def poll(self, held: Ledger[TaskSample], wanted: Set[str] | None) -> Delta:
