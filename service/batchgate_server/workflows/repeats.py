@@ -10,6 +10,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from math import inf
 
+import msgspec
+
 from batchgate.v1.task_pb2 import CloudTask
 from batchgate.v1.task_service_pb2 import ListTasksRequest
 from batchgate_server.batch.errors import BatchError
@@ -19,6 +21,7 @@ from batchgate_server.clock import Clock, new_alarm, ring
 from batchgate_server.watch.sources.task_reads import count_tasks
 from batchgate_server.workflows.errors import is_final
 from batchgate_server.workflows.outage import Outage
+from batchgate_server.workflows.sameness import as_stored, expired_url, first_difference
 from batchgate_server.workflows.submit_job import SubmitJob
 
 _FEWEST_OF_A_CHUNK = 4
@@ -41,20 +44,11 @@ class _Round:
 
 
 class Repeats:
-    def __init__(
-        self,
-        job_id: str,
-        reader: Reader,
-        job: SubmitJob,
-        outage: Outage,
-        is_same: Callable[[bytes, CloudTask], bool],
-        clock: Clock,
-    ) -> None:
+    def __init__(self, job_id: str, reader: Reader, job: SubmitJob, outage: Outage, clock: Clock) -> None:
         self._job_id = job_id
         self._reader = reader
         self._job = job
         self._outage = outage
-        self._is_same = is_same
         self._clock = clock
         self._gathering: _Round | None = None
         self._alarm = new_alarm()
@@ -142,11 +136,16 @@ class Repeats:
         request, listed = ListTasksRequest(job_id=self._job_id, filter=query), 0
         async with self._reader.scan(request, CloudTask, skip=lambda *_: None) as tasks:
             async for stored in tasks:
-                if (sent := gathered.wanted.pop(key := stored.id.lower(), None)) and self._is_same(
-                    sent, stored
-                ):
+                sent = gathered.wanted.pop(key := stored.id.lower(), None)
+                if sent and self._is_same(sent, stored):
                     gathered.same.add(key)
                 if (listed := listed + 1) >= most or not gathered.wanted:
                     return
                 if listed % _LISTED_FOR_HEADWAY == 0:
                     self._outage.note_headway()
+
+    def _is_same(self, json: bytes, stored: CloudTask) -> bool:
+        sent, held = msgspec.json.decode(json), as_stored(stored)
+        differs = first_difference(sent, held, self._job.retry_count)
+        now = self._reader.batch_time or self._clock.now()
+        return not (differs or expired_url(sent, held, stored.state, now))

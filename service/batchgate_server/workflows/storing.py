@@ -105,7 +105,7 @@ class Store:
         self.job = SubmitJob(account, job_id, self._reader, self._grace, self.outage, clock)
         self.lanes = SubmitLanes(account.add_lanes)
         self.job.on_readable = self.lanes.wake
-        self.repeats = Repeats(job_id, self._reader, self.job, self.outage, self._is_same, clock)
+        self.repeats = Repeats(job_id, self._reader, self.job, self.outage, clock)
         self._reading_back = asyncio.Semaphore(FEW_LANES)
 
     async def store(self, items: list[Item]) -> list[SubmitResult]:
@@ -225,7 +225,7 @@ class Store:
             differs = first_difference(sent, held, self.job.retry_count)
         if differs:
             message = f"Another task has this id: its {differs} differs."
-        elif stale := expired_url(sent, held, stored.state, self._batch_time):
+        elif stale := expired_url(sent, held, stored.state, self._reader.batch_time or self._clock.now()):
             message = (
                 f"The same task is there, but the signature in its {stale} has expired, so it will fail. "
                 "Delete it and submit again."
@@ -233,12 +233,3 @@ class Store:
         else:
             return item.result(workflow_pb2.SUBMIT_OUTCOME_ALREADY_SUBMITTED)
         return item.result(workflow_pb2.SUBMIT_OUTCOME_CONFLICT, error_body("TaskExists", message))
-
-    def _is_same(self, json: bytes, stored: CloudTask) -> bool:
-        sent, held = msgspec.json.decode(json), as_stored(stored)
-        differs = first_difference(sent, held, self.job.retry_count)
-        return not (differs or expired_url(sent, held, stored.state, self._batch_time))
-
-    @property
-    def _batch_time(self) -> float:
-        return self._reader.batch_time or self._clock.now()
