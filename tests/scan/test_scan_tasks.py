@@ -219,3 +219,8 @@ async def test_closing_the_clients_iterator_ends_the_requests(rig_of):
             await until(lambda: rig.job.in_flight)
         await until(lambda: not rig.job.in_flight)
         assert len(rig.job.requests) <= 2 + LANES
+
+
+async def test_a_mask_in_the_spelling_of_filters_is_told_the_right_name(api):
+    failed = await failure(api.ScanTasks(job_id="j", read_mask={"paths": ["commandLine"]}))
+    assert (failed.code, "write 'command_line'" in failed.message) == (grpc.StatusCode.INVALID_ARGUMENT, True)

@@ -138,6 +138,14 @@ async def test_the_next_submit_knows_that_limit(batch_of):
         assert batch.refused <= 1
 
 
+async def test_lanes_come_back_soon_after_heavy_throttling_has_ended(batch_of):
+    async with batch_of(throttle_above=1) as batch:
+        await batch.submit(2_000)
+        batch.throttle_above = inf
+        await batch.submit(6_000)
+        assert max(batch.beside) >= 8
+
+
 async def test_lanes_shrink_where_more_only_make_batch_slower(batch_of):
     async with batch_of(is_capped=True) as batch:
         await batch.submit(15_000)

@@ -41,7 +41,10 @@ class SubmitError(Exception):
     def __str__(self) -> str:
         summary = self.summary
         counts = f"{summary.rejected} rejected, {summary.conflict} in conflict, {summary.unknown} unknown"
-        return counts + "".join(f"; first {each.task_id!r}: {each.error.code}" for each in self.results[:1])
+        return counts + "".join(
+            f"; first {each.task_id!r}: {each.error.code}, {each.error.message.value!r}"
+            for each in self.results[:1]
+        )
 
 
 class WaitError(Exception):

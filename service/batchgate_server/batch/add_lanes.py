@@ -14,8 +14,9 @@ FEW_LANES = 8
 MOST_LANES = 90  # Microsoft advises fewer than 100.
 _OPENING_SECONDS = 0.01  # All are open before a full add is answered, yet few open before a refusal is back.
 _KEPT_WHEN_THROTTLED = 0.75
-_ADDS_FOR_A_DOUBTFUL_LANE = 25
 _ADDS_FOR_A_LANE = 4
+_ADDS_FOR_A_DOUBTFUL_LANE = 25
+_ROUNDS_FOR_A_DOUBTFUL_LANE = 3  # With few lanes, so many adds would take too long.
 _REMEMBERED_SECONDS = 300.0
 
 
@@ -55,8 +56,8 @@ class _Ceiling:
         self._is_tested = True
         if self.is_lowered and 2 * in_use > self._lanes:
             self._adds += 1
-            is_doubtful = self._lanes <= self._refused
-            if self._adds >= (_ADDS_FOR_A_DOUBTFUL_LANE if is_doubtful else _ADDS_FOR_A_LANE):
+            if_doubtful = min(_ADDS_FOR_A_DOUBTFUL_LANE, _ROUNDS_FOR_A_DOUBTFUL_LANE * self._lanes)
+            if self._adds >= (if_doubtful if self._lanes <= self._refused else _ADDS_FOR_A_LANE):
                 self._lanes, self._adds = self._lanes + 1, 0
 
 

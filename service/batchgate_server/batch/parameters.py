@@ -25,9 +25,9 @@ def _read_mask(request: Any, into: Parameters) -> None:
     if not names or names == {"*"}:
         return
     if unknown := names - set(fields):
-        raise InvalidFieldError(
-            "read_mask", f"names {min(unknown)!r}, which is no top-level field of {into.resource.name}"
-        )
+        meant = {wire_name(field): name for name, field in fields.items()}.get(min(unknown))
+        problem = f"names {min(unknown)!r}, which is no top-level field of {into.resource.name}"
+        raise InvalidFieldError("read_mask", problem + (f": write {meant!r}" if meant else ""))
     if "id" in fields:
         names.add("id")
     if getattr(request, "include_stats", False):
