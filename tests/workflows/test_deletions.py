@@ -204,3 +204,21 @@ async def test_a_token_that_is_damaged_or_from_another_wait_is_refused(api, emul
     for target, text in cases:
         failed = await failure(api.WaitForTasks(jobs=[{"job_id": "j", **target}], resume_token=text))
         assert (failed.code, failed.metadata["field"]) == (StatusCode.INVALID_ARGUMENT, "resume_token")
+
+
+async def test_a_wait_for_some_of_a_large_watched_job_checks_them_without_a_list_of_its_ids(
+    api, emulator, follow
+):
+    await api.CreateJob(job=job())
+    await submit(api, [task(f"t{number}") for number in range(1100)])
+    emulator.advance(600)
+    watch = follow(api.WatchTaskStatistics(job_id="j"))
+    await watch.says(lambda message: message.HasField("checkpoint"))
+    await api.DeleteTask(job_id="j", task_id="t0")
+    await api.CreateTask(job_id="j", task=task("instead"))  # So the job's total is as it was.
+    emulator.reset_counts()
+
+    waiting = follow(wait(api, task_ids=[f"t{number}" for number in range(30)]))
+    first = await waiting.says(lambda message: message.progress.total.active)
+    assert (first.progress.total.active, first.progress.total.missing) == (29, 1)
+    assert emulator.requests["get_task"] >= 30

@@ -10,7 +10,7 @@ timestamps, which can show late, so each poll is checked:
 """
 
 from collections import Counter
-from collections.abc import Callable, Collection, Set
+from collections.abc import Callable, Collection, Iterable, Set
 from dataclasses import replace
 from itertools import chain
 
@@ -22,14 +22,15 @@ from batchgate.v1.job_service_pb2 import GetJobRequest
 from batchgate.v1.sample_pb2 import TaskSample
 from batchgate_server.batch.errors import BatchError
 from batchgate_server.batch.reader import Reader
+from batchgate_server.batch.scan.pace import LARGEST_PAGE
 from batchgate_server.clock import Clock
 from batchgate_server.watch.ledger import Delta, Ledger
-from batchgate_server.watch.sources.diff import drop_absent
+from batchgate_server.watch.sources.diff import drop_absent, drop_each_if_absent
 from batchgate_server.watch.sources.members import MemberReads
 from batchgate_server.watch.sources.sweep import Sweeper
 from batchgate_server.watch.sources.task_diff import TASKS, HeldTasks, TaskDiff
 from batchgate_server.watch.sources.task_progress import OVERLAP, TASKS_PER_SECOND, Progress
-from batchgate_server.watch.sources.task_reads import TaskReads
+from batchgate_server.watch.sources.task_reads import MOST_READ_SINGLY, TaskReads
 
 LOOK_BACK = 600  # How far to reach for a change that the overlap has missed, and for how long to try.
 STATS_INTERVAL = 30  # How often a task is read again while its statistics are awaited.
@@ -116,8 +117,7 @@ class TaskSource:
         began, stale = self._clock.monotonic(), self._stale if earlier else {}
         diff.delta.stale.update(stale)
         if earlier and now:
-            suspects = diff.held.keys() & (chain(*to_confirm) if all(to_confirm) else diff.held)
-            await drop_absent(diff, suspects, self._reader, self._reads.lookups)
+            await self._drop_deleted(diff, chain(*to_confirm) if all(to_confirm) else diff.held)
             await self._follow_changes(diff, progress := earlier)
         else:
             progress = await self._list_first(diff, now)
@@ -127,6 +127,14 @@ class TaskSource:
         if "$filter" in self._reader.queries.left_out("ListTasks"):  # Each list is a full one.
             diff.delta.pause = diff.summary.counts.total() // TASKS_PER_SECOND
         return progress
+
+    async def _drop_deleted(self, diff: TaskDiff, keys: Iterable[str]) -> None:
+        """A list of a large job's ids would hold the poll up for longer than a hundred reads."""
+        suspects = (diff.held.keys() & keys) - diff.delta.stale.keys()
+        is_few = len(suspects) <= MOST_READ_SINGLY and len(diff.held) > LARGEST_PAGE
+        await (drop_each_if_absent if is_few else drop_absent)(
+            diff, suspects, self._reader, self._reads.lookups
+        )
 
     async def _list_first(self, diff: TaskDiff, now: float) -> Progress:
         counted = await self._reads.count()
