@@ -48,7 +48,7 @@ async def test_submit_gives_one_result_for_each_task_and_can_be_repeated(client)
 @pytest.mark.usefixtures("job")
 async def test_submit_raises_unless_the_job_has_every_task(client):
     await client.submit("j", tasks(1))
-    with pytest.raises(batchgate.SubmitError, match="1 in conflict.*its commandLine differs") as caught:
+    with pytest.raises(batchgate.SubmitError, match=r"1 in conflict.*its commandLine differs") as caught:
         await client.submit("j", tasks(2, "false"))
     assert ([each.task_id for each in caught.value.results], caught.value.summary.created) == (["t0"], 1)
 
