@@ -5,7 +5,7 @@ import sys
 from batchgate_server.clock import Clock
 from batchgate_server.fairness.arrivals import Arrivals
 from batchgate_server.fairness.lapses import Lapses
-from batchgate_server.fairness.large_messages import LargeMessages
+from batchgate_server.fairness.large_requests import LargeRequests
 from batchgate_server.fairness.parties import Party
 from batchgate_server.fairness.shares import Shares, Use
 from batchgate_server.settings import Settings
@@ -24,7 +24,7 @@ class Limits:
         # From callers. They get half at least, since many accounts are seldom all at their caps.
         self.connections = max(files - requests_in_flight - node_reads - _SPARE_FILES, files // 2)
         self.arrivals = Arrivals()
-        self.large_messages = LargeMessages()
+        self.large_requests = LargeRequests()
         self.slow_senders = Lapses(_SLOW_SENDER)
         self.node_reads = Shares("max_node_reads", node_reads, clock)
         self.request_memory = Shares("max_request_memory", settings.max_request_memory, clock)

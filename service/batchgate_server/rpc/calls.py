@@ -47,6 +47,7 @@ class Call:
     memory: CallMemory
     caller: Caller | None = None
     request: Any = None  # The first message; of a write that was turned away, its outline.
+    request_size: int = 0
     alias: str | None = None
     sees_secrets: bool = False
     batch_request_id: str | None = None

@@ -17,6 +17,7 @@ from batchgate_server.batch.errors import BatchError, NoReplyError, NoRoomError
 from batchgate_server.clock import Clock
 from batchgate_server.errors import BUG_MESSAGE, LimitError, ShuttingDownError
 from batchgate_server.fairness import Limits, Party, current_party
+from batchgate_server.fairness.large_requests import LARGE_REQUEST
 from batchgate_server.metrics import Metrics
 from batchgate_server.rpc.admission import InFlight
 from batchgate_server.rpc.call_log import log_call
@@ -160,9 +161,19 @@ class Dispatcher:
         if method.is_stream:
             with self._metrics.streams(method.name).track_inprogress():
                 return await method.handler.serve(request, call)
+        if call.request_size >= LARGE_REQUEST:
+            await self._wait_turn(call)
         response = await method.handler.serve(request, call)
         call.memory.keep_until_written(response or b"", call.context)
         return response
+
+    async def _wait_turn(self, call: Call) -> None:
+        try:
+            async with asyncio.timeout(call.deadline - self._clock.monotonic()):
+                await self._limits.large_requests.wait_turn(call.party, call.request_size)
+        except TimeoutError:
+            message = "The deadline passed while the call waited behind its caller's other large requests."
+            raise NoReplyError("TIMED_OUT", message, maybe_applied=False) from None
 
     async def _note_failure(self, method: Method, call: Call, error: Exception) -> None:
         if call.context.done() or isinstance(error, grpc.aio.InternalError):  # The caller has left.

@@ -51,15 +51,6 @@ class CallMemory:
         request.set(size)
         return bytes(data)
 
-    async def wait_to_parse(self, request: bytes) -> None:
-        await self._limits.large_messages.wait_turn(self._party, len(request))
-
-    async def wait_to_decode(self, page: bytes) -> None:
-        """Meanwhile Batch's page counts as the response that it will become."""
-        with self.for_pages() as hold:
-            hold.set(len(page) * _RESPONSE_COPIES)
-            await self._limits.large_messages.wait_turn(self._party, len(page))
-
     def keep_ids(self, count: int) -> None:
         """Ids take far more memory than their text. Raises LimitError."""
         if count <= _FEW_IDS:

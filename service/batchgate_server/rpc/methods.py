@@ -42,8 +42,7 @@ class Method:
         data = await self._read(call, call.deadline)
         if data is None and not self.takes_stream:
             raise CallError(StatusCode.INVALID_ARGUMENT, "UNREADABLE_REQUEST", "The call has no request.")
-        await call.memory.wait_to_parse(data or b"")
-        call.request = self._parse(data or b"")
+        call.request, call.request_size = self._parse(data or b""), len(data or b"")
         return self._stream(call) if self.takes_stream else call.request
 
     async def outline(self, call: Call, turn: AbstractAsyncContextManager[None]) -> Any:

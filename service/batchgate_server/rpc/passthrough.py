@@ -27,7 +27,6 @@ def passthrough(rpc: MethodDescriptor, route: Route, decoder: Decoder) -> Handle
         request = route.build(message)
         position = Position.of(message.page_token, account.alias, request)
         reply = await call.send(account, request.at(position.skiptoken))
-        await call.memory.wait_to_decode(reply.body)
         data = position.respond(response_type, route.reply, reply.page(), decoder)
         return data if call.sees_secrets else _for_a_reader(response_type.FromString(data))
 
