@@ -9,10 +9,12 @@ from grpc import StatusCode
 from structlog.testing import capture_logs
 
 from batchgate_server.batch.routes import Route
-from batchgate_server.fairness import Party, large_requests
+from batchgate_server.fairness import Limits, Party, large_requests
+from batchgate_server.fairness.arrivals import Arrivals
 from batchgate_server.fairness.large_requests import LargeRequests
 from tests.fairness.neighbours import MIB, neighbours
 from tests.support.api import failure
+from tests.support.clock import until
 from tests.support.workload import task
 
 BUSY = Party("busy")
@@ -20,6 +22,10 @@ BUSY = Party("busy")
 
 def add(caller, size, **options):
     return caller.CreateTaskCollection(job_id="j", tasks=[task("t", "x" * size)], **options)
+
+
+async def go_on(_party):
+    """No calls are waiting to be taken in."""
 
 
 @pytest.fixture
@@ -67,9 +73,28 @@ async def test_a_pause_holds_only_its_callers_large_requests_and_they_keep_their
     ]
 
 
+async def test_a_busy_callers_large_request_waits_until_its_new_calls_are_in(stub, clock, monkeypatch):
+    pauses, lull = [], asyncio.Event()
+    monkeypatch.setattr(Limits, "is_busy", lambda *_: True)
+    # The first pause is the call's admission.
+    monkeypatch.setattr(
+        Arrivals,
+        "give_way",
+        lambda _, party: pauses.append(party) or (lull.wait() if pauses[1:] else go_on(party)),
+    )
+    stub.answer = {"value": []}
+    async with neighbours(stub, clock) as (greedy, _):
+        call = add(greedy, 70_000)
+        await until(lambda: len(pauses) == 2)
+        assert not stub.requests
+        lull.set()
+        await call
+    assert len(stub.requests) == 1
+
+
 async def test_a_loop_that_is_busy_with_other_work_shortens_the_pause(turns, monkeypatch):
     monkeypatch.setattr(large_requests, "_LONGEST_PAUSE_PER_MIB", 0)
-    requests = LargeRequests()
+    requests = LargeRequests(go_on)
     await requests.wait_turn(BUSY, MIB)
     before = len(turns)
     await requests.wait_turn(BUSY, MIB)
@@ -77,7 +102,7 @@ async def test_a_loop_that_is_busy_with_other_work_shortens_the_pause(turns, mon
 
 
 async def test_a_call_that_leaves_holds_up_no_other():
-    requests = LargeRequests()
+    requests = LargeRequests(go_on)
     first, leaving, last = (asyncio.create_task(requests.wait_turn(BUSY, MIB)) for _ in range(3))
     await first
     leaving.cancel()

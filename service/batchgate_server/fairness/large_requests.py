@@ -7,6 +7,7 @@ would fill the party's memory while they waited, and its other replies would be 
 
 import asyncio
 import time
+from collections.abc import Awaitable, Callable
 from weakref import WeakValueDictionary
 
 from batchgate_server.fairness.parties import Party
@@ -17,14 +18,18 @@ _LONGEST_PAUSE_PER_MIB = 0.03  # Real seconds. Turns that others fill must not s
 
 
 class LargeRequests:
-    def __init__(self) -> None:
+    def __init__(self, give_way: Callable[[Party], Awaitable[None]]) -> None:
+        self._give_way = give_way
         self._locks: WeakValueDictionary[Party, asyncio.Lock] = WeakValueDictionary()
 
     async def wait_turn(self, party: Party, size: int) -> None:
         """The request is to be encoded as soon as this returns."""
         lock = self._locks.setdefault(party, asyncio.Lock())
         await lock.acquire()
-        asyncio.get_running_loop().call_soon(_begin_pause, lock, size)
+        try:
+            await self._give_way(party)
+        finally:
+            asyncio.get_running_loop().call_soon(_begin_pause, lock, size)
 
 
 def _begin_pause(lock: asyncio.Lock, size: int) -> None:

@@ -24,7 +24,7 @@ class Limits:
         # From callers. They get half at least, since many accounts are seldom all at their caps.
         self.connections = max(files - requests_in_flight - node_reads - _SPARE_FILES, files // 2)
         self.arrivals = Arrivals()
-        self.large_requests = LargeRequests()
+        self.large_requests = LargeRequests(self._give_way)
         self.slow_senders = Lapses(_SLOW_SENDER)
         self.node_reads = Shares("max_node_reads", node_reads, clock)
         self.request_memory = Shares("max_request_memory", settings.max_request_memory, clock)
@@ -35,6 +35,10 @@ class Limits:
     def is_busy(self, party: Party) -> bool:
         """Whether it has so many calls open that more of them may be piling up."""
         return self.calls.held_by(party) > _MANY_CALLS or self.streams.held_by(party) > _MANY_CALLS
+
+    async def _give_way(self, party: Party) -> None:
+        if self.is_busy(party):
+            await self.arrivals.give_way(party)
 
     def uses(self) -> list[Use]:
         shared = self.calls, self.streams, self.request_memory, self.reply_memory, self.node_reads
