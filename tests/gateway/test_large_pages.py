@@ -64,7 +64,22 @@ async def test_a_cut_page_tells_apart_the_jobs_of_one_id(stub, stub_api, later):
     assert sorted(job.priority for job in (*first.jobs, *rest.jobs)) == sorted({5, *later})
 
 
-async def test_jobs_of_one_id_are_counted_if_the_mask_leaves_out_their_creation_time(stub, stub_api):
+@pytest.mark.parametrize("later", [[4, 3, 2, 1], [1, 3, 5, 2, 4], [6, 5, 4, 3, 2, 1]])
+@pytest.mark.parametrize(
+    ("method", "fields"), [("ListJobs", {}), ("ListJobsFromSchedule", {"job_schedule_id": "s"})]
+)
+async def test_they_are_told_apart_under_a_mask_without_creation_time(stub, stub_api, method, fields, later):
+    days = iter([[5, 4, 3, 2, 1], later])
+    stub.answer = lambda seen: {"value": twins(*next(days), dated="creationTime" in seen.query["$select"])}
+    list_jobs, mask = getattr(stub_api, method), {"paths": ["priority", "display_name"]}
+    first = await list_jobs(read_mask=mask, **fields)
+    rest = await list_jobs(read_mask=mask, page_token=first.next_page_token, **fields)
+    jobs = [*first.jobs, *rest.jobs]
+    assert sorted(job.priority for job in jobs) == sorted({5, *later})
+    assert not any(job.HasField("creation_time") for job in jobs)
+
+
+async def test_jobs_of_one_id_are_counted_if_batch_leaves_out_their_creation_time(stub, stub_api):
     stub.answer = {"value": twins(7, 6, 5, 4, 3, 2, 1, dated=False)}
     token, pages = "", []
     for _ in range(3):
@@ -77,6 +92,15 @@ async def test_jobs_of_one_id_are_counted_if_the_mask_leaves_out_their_creation_
 async def test_a_stored_token_that_marks_jobs_by_id_alone_resumes_a_cut_page(stub, stub_api):
     stub.answer = {"value": twins(5, 4, 3, 2, 1)}
     rest = await stub_api.ListJobs(page_token="lgHECOGvFcE1R1INoJPEBmF-fYxWNMQGYX59jFY0xAZhfn2MVjQAxAA")
+    assert [job.priority for job in rest.jobs] == [2, 1]
+
+
+async def test_a_stored_token_of_a_masked_list_of_jobs_still_opens(stub, stub_api):
+    stub.answer = {"value": twins(5, 4, 3, 2, 1)}
+    rest = await stub_api.ListJobs(
+        read_mask={"paths": ["priority", "display_name"]},
+        page_token="lgHECGqSNV6OaUlboJPEBmF-fYxWNMQGYX59jFY0xAZhfn2MVjQAxAA",
+    )
     assert [job.priority for job in rest.jobs] == [2, 1]
 
 

@@ -1,5 +1,6 @@
 """List pages: their tokens, and the cut that keeps a response within gRPC's default limit."""
 
+import dataclasses
 from collections import Counter
 from typing import Annotated, Any, Self
 
@@ -78,6 +79,20 @@ class Position(msgspec.Struct, array_like=True, frozen=True, tag=1):
         sent = list(unseen.elements())
         landmark = digest if pages.bit_count() == 1 else self.landmark
         return replace(self, skiptoken=skiptoken, sent=sent, pages=pages, landmark=landmark)
+
+
+def with_creation_time(jobs: Request) -> Request | None:
+    """A wider listing, if this one's mask leaves out what tells the jobs of one id apart."""
+    selected = jobs.query.get("$select")
+    if not selected or "creationTime" in selected.split(","):
+        return None
+    return dataclasses.replace(jobs, query={**jobs.query, "$select": f"{selected},creationTime"})
+
+
+def without_creation_time(response: Any) -> bytes:
+    for job in response.jobs:
+        job.ClearField("creation_time")
+    return bytes(response.SerializeToString())
 
 
 def _drop_sent(items: Any, unseen: Counter[bytes]) -> None:

@@ -14,7 +14,7 @@ from batchgate_server.batch.http import Reply, Request
 from batchgate_server.batch.read_first import Send, send_routed
 from batchgate_server.batch.routes import Route
 from batchgate_server.rpc.calls import Call, Handler
-from batchgate_server.rpc.pages import Position
+from batchgate_server.rpc.pages import Position, with_creation_time, without_creation_time
 from batchgate_server.rpc.redaction import redact
 
 
@@ -26,8 +26,11 @@ def passthrough(rpc: MethodDescriptor, route: Route, decoder: Decoder) -> Handle
         account = call.account(message.account)
         request = route.build(message)
         position = Position.of(message.page_token, account.alias, request)
-        reply = await call.send(account, request.at(position.skiptoken))
+        wider = with_creation_time(request) if route.reply == "jobs" else None
+        reply = await call.send(account, (wider or request).at(position.skiptoken))
         data = position.respond(response_type, route.reply, reply.page(), decoder)
+        if wider:
+            data = without_creation_time(response_type.FromString(data))
         return data if call.sees_secrets else _for_a_reader(response_type.FromString(data))
 
     async def serve(message: Any, call: Call) -> bytes:
