@@ -65,7 +65,7 @@ async def test_a_pause_holds_only_its_callers_large_requests_and_they_keep_their
         await add(quiet, 70_000)
         with capture_logs() as lines:
             failed = await failure(add(greedy, 70_000))
-    assert (failed.code, failed.reason) == (StatusCode.UNAVAILABLE, "TIMED_OUT")
+    assert (failed.code, failed.reason) == (StatusCode.RESOURCE_EXHAUSTED, "THROTTLED")
     assert failed.metadata["applied"] == "no"
     assert len(stub.requests) == 3
     assert [(line["account"], line["target"]) for line in lines if "target" in line] == [

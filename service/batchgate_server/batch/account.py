@@ -140,8 +140,8 @@ class Account:
             attempt = Attempt()
             try:
                 try:
-                    if self._budget.held_by(party) > _FEW_REQUESTS and self._limits.is_busy(party):
-                        await self._limits.arrivals.give_way(party)
+                    if self._budget.held_by(party) > _FEW_REQUESTS:
+                        await self._limits.give_way(party)
                     return await self._attempt(request, read, deadline, attempt)
                 finally:
                     if not request.node:

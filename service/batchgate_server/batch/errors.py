@@ -55,7 +55,7 @@ class NoTokenError(BatchError):
 
 
 class ThrottledError(BatchError):
-    """The account's request budget had no room in time, so nothing was sent."""
+    """The request did not get its turn in time, so nothing was sent."""
 
     def __init__(self, retry_after: float) -> None:
         super().__init__(

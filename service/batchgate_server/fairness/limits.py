@@ -24,7 +24,7 @@ class Limits:
         # From callers. They get half at least, since many accounts are seldom all at their caps.
         self.connections = max(files - requests_in_flight - node_reads - _SPARE_FILES, files // 2)
         self.arrivals = Arrivals()
-        self.large_requests = LargeRequests(self._give_way)
+        self.large_requests = LargeRequests(self.give_way)
         self.slow_senders = Lapses(_SLOW_SENDER)
         self.node_reads = Shares("max_node_reads", node_reads, clock)
         self.request_memory = Shares("max_request_memory", settings.max_request_memory, clock)
@@ -36,7 +36,8 @@ class Limits:
         """Whether it has so many calls open that more of them may be piling up."""
         return self.calls.held_by(party) > _MANY_CALLS or self.streams.held_by(party) > _MANY_CALLS
 
-    async def _give_way(self, party: Party) -> None:
+    async def give_way(self, party: Party) -> None:
+        """Pauses a busy party's work while its new calls are taken in."""
         if self.is_busy(party):
             await self.arrivals.give_way(party)
 

@@ -13,7 +13,7 @@ from google.protobuf.descriptor import MethodDescriptor
 from google.rpc.status_pb2 import Status
 from grpc import StatusCode
 
-from batchgate_server.batch.errors import BatchError, NoReplyError, NoRoomError
+from batchgate_server.batch.errors import BatchError, NoReplyError, NoRoomError, ThrottledError
 from batchgate_server.clock import Clock
 from batchgate_server.errors import BUG_MESSAGE, LimitError, ShuttingDownError
 from batchgate_server.fairness import Limits, Party, current_party
@@ -31,6 +31,7 @@ from batchgate_server.settings import CallerSettings, Settings
 log = structlog.get_logger()
 
 _DEADLINE_MARGIN = 0.05  # Time for our own error to reach the caller, which says more than a timeout.
+_RETRY_AFTER = 0.5  # Seconds, for a large request that got no turn.
 _NO_TIMER = _NO_TURN = nullcontext()
 _STRANGERS_AT_ONCE = 4  # Whose requests are read for an audit line. More would take the callers' memory.
 
@@ -125,7 +126,7 @@ class Dispatcher:
         current_party.set(call.party)
         limits.arrivals.note(call.party)
         if limits.is_busy(call.party):
-            await limits.arrivals.give_way(call.party)
+            await limits.give_way(call.party)
             self._identify(call)  # The callers may have changed meanwhile.
         if self._draining:
             raise ShuttingDownError
@@ -172,8 +173,7 @@ class Dispatcher:
             async with asyncio.timeout(call.deadline - self._clock.monotonic()):
                 await self._limits.large_requests.wait_turn(call.party, call.request_size)
         except TimeoutError:
-            message = "The deadline passed while the call waited behind its caller's other large requests."
-            raise NoReplyError("TIMED_OUT", message, maybe_applied=False) from None
+            raise ThrottledError(_RETRY_AFTER) from None
 
     async def _note_failure(self, method: Method, call: Call, error: Exception) -> None:
         if call.context.done() or isinstance(error, grpc.aio.InternalError):  # The caller has left.
