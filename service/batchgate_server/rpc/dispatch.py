@@ -126,7 +126,7 @@ class Dispatcher:
         current_party.set(call.party)
         limits.arrivals.note(call.party)
         if limits.is_busy(call.party):
-            await limits.give_way(call.party)
+            await limits.arrivals.give_way(call.party)
             self._identify(call)  # The callers may have changed meanwhile.
         if self._draining:
             raise ShuttingDownError

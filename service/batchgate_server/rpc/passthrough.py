@@ -13,15 +13,17 @@ from batchgate_server.batch.files import read_file_headers
 from batchgate_server.batch.http import Reply, Request
 from batchgate_server.batch.read_first import Send, send_routed
 from batchgate_server.batch.routes import Route
-from batchgate_server.rpc.calls import Call, Handler
+from batchgate_server.rpc.calls import Call, Handler, Unary
 from batchgate_server.rpc.pages import Position, with_creation_time, without_creation_time
 from batchgate_server.rpc.redaction import redact
 
 
 def passthrough(rpc: MethodDescriptor, route: Route, decoder: Decoder) -> Handler:
-    response_type: Any = GetMessageClass(rpc.output_type)
-    outputs = set(rpc.output_type.fields_by_name)
+    server = _page_server if route.is_list else _single_server
+    return Handler(server(GetMessageClass(rpc.output_type), route, decoder), is_write=not route.is_read)
 
+
+def _page_server(response_type: Any, route: Route, decoder: Decoder) -> Unary:
     async def serve_page(message: Any, call: Call) -> bytes:
         account = call.account(message.account)
         request = route.build(message)
@@ -32,6 +34,12 @@ def passthrough(rpc: MethodDescriptor, route: Route, decoder: Decoder) -> Handle
         if wider:
             data = without_creation_time(response_type.FromString(data))
         return data if call.sees_secrets else _for_a_reader(response_type.FromString(data))
+
+    return serve_page
+
+
+def _single_server(response_type: Any, route: Route, decoder: Decoder) -> Unary:
+    outputs = set(response_type.DESCRIPTOR.fields_by_name)
 
     async def serve(message: Any, call: Call) -> bytes:
         response = response_type()
@@ -54,7 +62,7 @@ def passthrough(rpc: MethodDescriptor, route: Route, decoder: Decoder) -> Handle
             decode(decoder, reply.body, response if route.reply == "*" else getattr(response, route.reply))
         return bytes(response.SerializeToString()) if call.sees_secrets else _for_a_reader(response)
 
-    return Handler(serve_page if route.is_list else serve, is_write=not route.is_read)
+    return serve
 
 
 def _sender(call: Call, alias: str) -> Send:
